@@ -1,0 +1,3 @@
+//! Pheme's topics, partitions and consumer groups behind one handle.
+
+pub use pheme_storage::{Offset, Timestamp};

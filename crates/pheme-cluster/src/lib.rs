@@ -1,0 +1,1 @@
+//! Raft groups for Pheme on one shared journal.

@@ -1,0 +1,1 @@
+//! Pheme's HTTP listener.

@@ -1,0 +1,1 @@
+//! The Kafka wire protocol, translated into calls on Pheme's broker.

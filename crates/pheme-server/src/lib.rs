@@ -1,0 +1,1 @@
+//! The Pheme message broker.
