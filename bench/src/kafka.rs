@@ -1,0 +1,17 @@
+//! Kafka's workloads, driven through librdkafka.
+
+mod mock;
+mod native;
+mod reader;
+mod rows;
+mod target;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod workload;
+mod writer;
+
+pub(crate) use self::mock::Mock;
+pub(crate) use self::rows::ROWS;
+pub(crate) use self::target::Target;
+pub(crate) use self::workload::Workload;

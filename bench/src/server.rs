@@ -1,0 +1,115 @@
+//! The server processes that the suite starts.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use tempfile::TempDir;
+
+use crate::interrupt;
+use crate::limits::PATIENCE;
+
+const CONNECT_INTERVAL: Duration = Duration::from_micros(250);
+const LOG_LINES_SHOWN: usize = 10;
+
+/// A child process that accepts connections. Dropping it sends SIGKILL.
+pub(crate) struct Server {
+    child: Child,
+    pub(crate) address: String,
+    /// The moment just before the process was created.
+    pub(crate) started: Instant,
+}
+
+impl Server {
+    /// Runs this program again with `arguments`. The first word it prints must be its address.
+    pub(crate) fn from_self(arguments: &[&str]) -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        let mut server = Self::spawn(command.args(arguments).stdout(Stdio::piped()), String::new())?;
+        let mut line = String::new();
+        BufReader::new(server.child.stdout.as_mut().expect("it is piped")).read_line(&mut line)?;
+        server.address = line.split_whitespace().next().context("the yardstick did not start")?.to_owned();
+        Ok(server)
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn spawn(command: &mut Command, address: String) -> Result<Self> {
+        let started = Instant::now();
+        let child = command.stdin(Stdio::null()).spawn();
+        let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        Ok(Self { child, address, started })
+    }
+
+    /// Polls with bare connections, so that no client's reconnect back-off adds to a start-up time.
+    fn wait_until_listening(&mut self) -> Result<()> {
+        while TcpStream::connect(&self.address).is_err() {
+            if let Some(status) = self.child.try_wait()? {
+                bail!("the server ended while starting ({status})");
+            }
+            ensure!(self.started.elapsed() < PATIENCE, "the server is not listening after {PATIENCE:?}");
+            interrupt::check()?;
+            std::thread::sleep(CONNECT_INTERVAL);
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // These fail only if the process is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A Pheme binary with a temporary folder for its data, key and log, which outlives restarts.
+pub(crate) struct Installation {
+    binary: PathBuf,
+    folder: TempDir,
+}
+
+impl Installation {
+    pub(crate) fn new(binary: &Path, parent: &Path) -> Result<Self> {
+        let folder = TempDir::with_prefix_in("pheme-bench-", parent)?;
+        ensure!(
+            statfs(folder.path())?.filesystem_type() != TMPFS_MAGIC,
+            "{} is in memory, where a sync costs nothing: give --scratch-dir a folder on a disk",
+            parent.display()
+        );
+        Ok(Self { binary: binary.to_owned(), folder })
+    }
+
+    pub(crate) fn start(&self) -> Result<Server> {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.to_string();
+        let log = File::options().create(true).append(true).open(self.log_path())?;
+        let mut command = Command::new(&self.binary);
+        command.arg("serve");
+        command.arg("--data-dir").arg(self.folder.path().join("data"));
+        command.arg("--key-file").arg(self.folder.path().join("key"));
+        command.args(["--kafka", &address, "--http", "off"]);
+        let mut server = Server::spawn(command.stdout(log.try_clone()?).stderr(log), address)?;
+        server.wait_until_listening()?;
+        Ok(server)
+    }
+
+    /// Adds the end of the server's log to `error`, since the log is about to be removed.
+    pub(crate) fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        let log = std::fs::read_to_string(self.log_path()).unwrap_or_default();
+        let lines: Vec<&str> = log.lines().collect();
+        match &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..] {
+            [] => error,
+            last => anyhow::anyhow!("{error:#}\nThe server's log ends:\n  {}", last.join("\n  ")),
+        }
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.folder.path().join("log")
+    }
+}

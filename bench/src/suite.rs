@@ -1,0 +1,88 @@
+//! Runs rows of measurements on Pheme and on a yardstick in turn, so that both meet the same noise.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use clap::{Args, value_parser};
+
+use crate::interrupt;
+use crate::measure::Figures;
+use crate::report::{Comparison, Format, Runs};
+use crate::server::{Installation, Server};
+
+#[derive(Args)]
+pub(crate) struct Suite {
+    /// The `pheme` binary, built with --release.
+    #[arg(long, value_name = "PATH")]
+    pheme: PathBuf,
+    /// Run only these rows.
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// How many runs each median is taken over.
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Where the servers keep their data while they run: a disk with 15 GB free.
+    #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
+    scratch_dir: PathBuf,
+}
+
+pub(crate) struct Row {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) run: fn(&Suite) -> Result<Comparison>,
+}
+
+impl Suite {
+    /// Prints each row as it ends. A row that fails does not stop the others.
+    pub(crate) fn run(&self, rows: &[Row], format: Format) -> Result<()> {
+        let names: Vec<&str> = rows.iter().map(|row| row.name).collect();
+        if let Some(unknown) = self.only.iter().find(|name| !names.contains(&name.as_str())) {
+            bail!("there is no row {unknown:?}; the rows are {}", names.join(", "));
+        }
+        let mut failed = Vec::new();
+        for row in
+            rows.iter().filter(|row| self.only.is_empty() || self.only.iter().any(|name| name == row.name))
+        {
+            let outcome = (row.run)(self);
+            interrupt::check()?;
+            match outcome {
+                Ok(comparison) => println!("{}", format.comparison(row.name, row.about, &comparison)),
+                Err(error) => {
+                    eprintln!("{} failed: {error:#}\n", row.name);
+                    failed.push(row.name);
+                }
+            }
+        }
+        ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
+        Ok(())
+    }
+
+    /// Lends `work` an empty installation of Pheme, and removes it afterwards.
+    pub(crate) fn with_installation<T>(&self, work: impl FnOnce(&Installation) -> Result<T>) -> Result<T> {
+        let installation = Installation::new(&self.pheme, &self.scratch_dir)?;
+        work(&installation).map_err(|error| installation.explain(error))
+    }
+
+    /// Lends `work` a Pheme that has just started with no data.
+    pub(crate) fn with_new_pheme(&self, work: impl FnOnce(&Server) -> Result<Figures>) -> Result<Figures> {
+        self.with_installation(|installation| work(&installation.start()?))
+    }
+
+    /// Repeats a run that has no yardstick.
+    pub(crate) fn alone(&self, mut pheme: impl FnMut() -> Result<Figures>) -> Result<Comparison> {
+        let runs = (0..self.runs).map(|_| pheme()).collect::<Result<_>>()?;
+        Ok(Comparison { pheme: Runs(runs), yardstick: None })
+    }
+
+    /// Alternates between Pheme and the yardstick called `name`.
+    pub(crate) fn in_turn(
+        &self,
+        pheme: impl Fn() -> Result<Figures>,
+        name: &'static str,
+        yardstick: impl Fn() -> Result<Figures>,
+    ) -> Result<Comparison> {
+        let pairs = (0..self.runs).map(|_| Ok((pheme()?, yardstick().map_err(|error| error.context(name))?)));
+        let (ours, theirs) = pairs.collect::<Result<_>>()?;
+        Ok(Comparison { pheme: Runs(ours), yardstick: Some((name, Runs(theirs))) })
+    }
+}
