@@ -1,0 +1,141 @@
+//! Logs: append-only sequences of items, one per partition.
+//!
+//! An append only goes to memory, since the journal already holds the item. A background thread
+//! moves items into the log's segment files, and a checkpoint syncs those. An idle log holds no
+//! open file, no item and no index: just a summary of each segment.
+
+mod flush;
+mod item;
+mod logs;
+mod read;
+mod rewrite;
+mod segment;
+mod segment_reader;
+mod segment_writer;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+pub use self::item::{Item, Span};
+pub use self::logs::Logs;
+pub(crate) use self::logs::Manifest;
+use self::logs::Shared;
+pub use self::read::ReadLimit;
+pub(crate) use self::segment::FILE_PREFIX;
+use self::segment::Segment;
+use crate::Offset;
+
+/// A log's name within its store, chosen by the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LogId(pub u64);
+
+/// When a log starts a new segment. Disk is given back a whole segment at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rolling {
+    /// A segment takes no more once it holds this much.
+    pub segment_bytes: u64,
+    /// A segment takes nothing appended this long after its first item.
+    pub segment_age: Duration,
+}
+
+impl Default for Rolling {
+    fn default() -> Self {
+        Self { segment_bytes: 128 << 20, segment_age: Duration::MAX }
+    }
+}
+
+/// A handle to one log. Clones share it.
+#[derive(Clone)]
+pub struct Log {
+    shared: Arc<Shared>,
+    cell: Arc<Cell>,
+}
+
+struct Cell {
+    id: LogId,
+    /// Never held across I/O.
+    state: Mutex<State>,
+    /// Held, across I/O, by whoever changes `State::segments`.
+    writing: Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    start: Offset,
+    end: Offset,
+    rolling: Rolling,
+    segments: Vec<Arc<Segment>>,
+    /// The newest items. The first `cached` are in a segment too; the rest are the log's backlog.
+    tail: VecDeque<Item>,
+    cached: usize,
+    backlog_bytes: u64,
+    is_queued_as_waiting: bool,
+    is_queued_as_full: bool,
+    is_deleted: bool,
+}
+
+impl State {
+    fn backlog(&self) -> impl Iterator<Item = &Item> {
+        self.tail.range(self.cached..)
+    }
+
+    /// Drops from memory the items before `end` that a segment holds.
+    fn evict(&mut self, end: Offset) {
+        let count = self.tail.partition_point(|item| item.span.last() < end).min(self.cached);
+        self.tail.drain(..count);
+        self.cached -= count;
+        if self.tail.len() <= self.tail.capacity() / 8 {
+            self.tail.shrink_to(2 * self.tail.len());
+        }
+    }
+
+    fn has_unused_segment(&self) -> bool {
+        self.segments.first().is_some_and(|segment| self.is_deleted || segment.span.last() < self.start)
+    }
+}
+
+impl Log {
+    /// Adds an item. One below the log's end is ignored: replay repeats items that a checkpoint
+    /// already saved.
+    pub fn append(&self, item: Item) {
+        let mut state = self.cell.state.lock();
+        if item.span.first() < state.end || state.is_deleted {
+            return;
+        }
+        let bytes = item.memory_bytes();
+        state.end = item.span.last().next();
+        state.backlog_bytes += bytes;
+        state.tail.push_back(item);
+        self.shared.note_backlog(&self.cell, &mut state, bytes);
+    }
+
+    /// Gives up the items before `start`. A later checkpoint removes the segments left unused.
+    pub fn trim(&self, start: Offset) {
+        let mut state = self.cell.state.lock();
+        state.start = state.start.max(start);
+        if state.has_unused_segment() {
+            self.shared.note_garbage();
+        }
+    }
+
+    /// Gives up the whole log. A later checkpoint removes its files.
+    pub fn delete(&self) {
+        self.cell.state.lock().is_deleted = true;
+        self.shared.note_garbage();
+    }
+
+    /// Sets when the log starts a new segment.
+    pub fn set_rolling(&self, rolling: Rolling) {
+        self.cell.state.lock().rolling = rolling;
+    }
+
+    /// The size of all items held, trimmed ones whose segment remains included.
+    pub fn held_bytes(&self) -> u64 {
+        let state = self.cell.state.lock();
+        let segments = state.segments.iter().map(|segment| segment.span.bytes());
+        segments.chain(state.backlog().map(|item| item.span.bytes())).sum()
+    }
+}

@@ -1,0 +1,110 @@
+//! Replacing a log's segments with filtered copies, for compaction.
+
+use std::sync::Arc;
+
+use super::segment::Segment;
+use super::segment_reader::SegmentReader;
+use super::segment_writer::SegmentWriter;
+use super::{Item, Log, Rolling};
+use crate::Offset;
+use crate::error::Result;
+
+/// Blocks are read, and kept items written, about this much at a time.
+const STEP_BYTES: u64 = 1 << 20;
+
+impl Log {
+    /// Passes each item before `end` through `filter`, oldest first, and keeps what it returns: the
+    /// item, one for a part of its offsets, or nothing.
+    ///
+    /// Copies replace the originals a segment or so at a time, so a crash or failure leaves a prefix
+    /// rewritten and the rest as it was. Returns `false` if it stopped early for lack of disk.
+    /// Blocks, while readers and writers go on. One rewrite of a log at a time.
+    pub fn rewrite(&self, end: Offset, mut filter: impl FnMut(Item) -> Result<Option<Item>>) -> Result<bool> {
+        let (originals, rolling, start) = self.close_segments_before(end)?;
+        // Each copy stands for whole originals, so it must not roll in the middle of one.
+        let unlimited = Rolling { segment_bytes: u64::MAX, ..Rolling::default() };
+        let mut filter = |item: Item| match item.span.last() {
+            last if last < start => Ok(None),
+            last if last < end => filter(item),
+            _ => Ok(Some(item)),
+        };
+        let mut originals = originals.into_iter().peekable();
+        while originals.peek().is_some() {
+            if !self.shared.folder.measure_room()? {
+                return Ok(false);
+            }
+            let mut writer = SegmentWriter::new(&self.shared, unlimited, None);
+            let copied = self.copy_some(&mut originals, rolling, &mut filter, &mut writer);
+            match copied {
+                Ok(replaced) => self.replace(&replaced, writer.segments),
+                Err(error) => {
+                    self.shared.retire(writer.segments.iter().map(|segment| segment.file.clone()));
+                    return Err(error);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn close_segments_before(&self, end: Offset) -> Result<(Vec<Arc<Segment>>, Rolling, Offset)> {
+        let _writing = self.shared.flush(&self.cell, true)?;
+        let mut state = self.cell.state.lock();
+        let count = state.segments.partition_point(|segment| segment.span.first() < end);
+        if let Some(last) = state.segments[..count].last_mut() {
+            Arc::make_mut(last).summary.is_closed = true;
+        }
+        Ok((state.segments[..count].to_vec(), state.rolling, state.start))
+    }
+
+    /// Copies originals until the copy is of a fair size, and returns their ids.
+    fn copy_some(
+        &self,
+        originals: &mut impl Iterator<Item = Arc<Segment>>,
+        rolling: Rolling,
+        filter: &mut impl FnMut(Item) -> Result<Option<Item>>,
+        writer: &mut SegmentWriter<'_>,
+    ) -> Result<Vec<u64>> {
+        let (mut replaced, mut kept) = (Vec::new(), Vec::new());
+        let (mut copied_bytes, mut written_bytes) = (0, 0);
+        while copied_bytes <= rolling.segment_bytes / 2
+            && let Some(original) = originals.next()
+        {
+            let reader = SegmentReader::open(&self.shared, &original)?;
+            for entry in reader.blocks_from(original.span.first())? {
+                self.shared.folder.status.check()?;
+                for item in reader.items(&[entry.block])? {
+                    let Some(item) = filter(item)? else { continue };
+                    copied_bytes += item.span.bytes();
+                    // A few survivors must not each pin the block they came in.
+                    kept.push(Item { bytes: bytes::Bytes::copy_from_slice(&item.bytes), ..item });
+                }
+                if copied_bytes - written_bytes >= STEP_BYTES {
+                    writer.write(&std::mem::take(&mut kept), false)?;
+                    written_bytes = copied_bytes;
+                }
+            }
+            replaced.push(original.id);
+        }
+        writer.write(&kept, true)?;
+        Ok(replaced)
+    }
+
+    fn replace(&self, originals: &[u64], mut copies: Vec<Arc<Segment>>) {
+        copies.iter_mut().for_each(|copy| Arc::make_mut(copy).summary.is_closed = true);
+        let _writing = self.cell.writing.lock();
+        let mut state = self.cell.state.lock();
+        // A checkpoint may have dropped trimmed originals meanwhile, always from the front.
+        let is_original = |segment: &Arc<Segment>| originals.contains(&segment.id);
+        let retired =
+            match (state.segments.iter().position(is_original), state.segments.iter().rposition(is_original))
+            {
+                (Some(first), Some(last)) => {
+                    let end = state.segments[last].span.last().next();
+                    state.evict(end);
+                    state.segments.splice(first..=last, copies).collect()
+                }
+                _ => copies,
+            };
+        self.shared.retire(retired.iter().map(|segment| segment.file.clone()));
+    }
+}

@@ -1,0 +1,269 @@
+//! Opening a store, and the checkpoints that tie its parts together.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::{Registry, Unit};
+use prost::Message;
+use tokio::sync::oneshot;
+
+use crate::background::Status;
+use crate::checkpoint::{CHECKPOINT_FILE, Checkpoint};
+use crate::disk::{self, Disk, FOLDER};
+use crate::error::{During, Result, StorageError};
+use crate::journal::{self, Journal, JournalMark, Location, Position};
+use crate::keys::{self, KEYRING_FILE, MasterKey, Secret, StoreId};
+use crate::log::{self, Logs};
+use crate::{IoMode, StoreOptions, TestDisk};
+
+/// A checkpoint is not due before the journal has grown by this many times the last one's size,
+/// which bounds the share of all writing that checkpoints take.
+const JOURNAL_BYTES_PER_CHECKPOINT_BYTE: u64 = 8;
+
+/// What it takes to open a store.
+#[derive(Clone)]
+pub struct StoreSetup {
+    /// The folder.
+    pub disk: Arc<dyn Disk>,
+    /// The key it is sealed under, or will be.
+    pub key: MasterKey,
+    /// The identity it gets if it is new.
+    pub id: StoreId,
+    /// Its sizes.
+    pub options: StoreOptions,
+}
+
+impl StoreSetup {
+    /// A store on a test disk, under a fixed key.
+    pub fn in_memory(disk: &TestDisk) -> Self {
+        let key = MasterKey::from_bytes([7; 32]);
+        Self { disk: Arc::new(disk.clone()), key, id: StoreId::random(), options: StoreOptions::default() }
+    }
+}
+
+/// What the journal and the logs share.
+pub(crate) struct Folder {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) secret: Secret,
+    pub(crate) options: StoreOptions,
+    pub(crate) status: Arc<Status>,
+    has_room: AtomicBool,
+    free_bytes: Gauge,
+}
+
+impl Folder {
+    pub(crate) fn measure_room(&self) -> Result<bool> {
+        let free_bytes = self.disk.free_bytes().during("measure", FOLDER)?;
+        self.free_bytes.set(i64::try_from(free_bytes).unwrap_or(i64::MAX));
+        let has_room = free_bytes >= self.options.reserve_bytes;
+        match (self.has_room.swap(has_room, Ordering::Relaxed), has_room) {
+            (true, false) => tracing::warn!(free_bytes, "the disk is nearly full: refusing new records"),
+            (false, true) => tracing::info!(free_bytes, "the disk has room again"),
+            _ => {}
+        }
+        Ok(has_room)
+    }
+}
+
+pub(crate) fn owns_file(name: &str) -> bool {
+    name == CHECKPOINT_FILE || name.starts_with(journal::FILE_PREFIX) || name.starts_with(log::FILE_PREFIX)
+}
+
+/// A store as of its last checkpoint. [`Recovery::replay`] brings it up to date.
+pub struct Recovery {
+    folder: Arc<Folder>,
+    logs: Logs,
+    checkpoint: Checkpoint,
+    checkpoint_bytes: u64,
+}
+
+impl Recovery {
+    /// Opens the store, making it if the folder holds none. Blocks.
+    pub fn begin(setup: StoreSetup) -> Result<Self> {
+        let StoreSetup { disk, key, id, options } = setup;
+        if StoreId::read(&*disk)?.is_none() {
+            create(&*disk, id, &key)?;
+        }
+        let secret = keys::read_keyring(&*disk, &key)?;
+        let mut checkpoint = Checkpoint::load(&*disk, &secret)?;
+        let checkpoint_bytes = checkpoint.encoded_len() as u64;
+        // A killed process may have renamed the checkpoint into place and not yet synced that.
+        disk.sync_folder().during("sync", FOLDER)?;
+        let (status, has_room, free_bytes) = (Arc::default(), AtomicBool::new(true), Gauge::default());
+        let folder = Arc::new(Folder { disk, secret, options, status, has_room, free_bytes });
+        let logs = Logs::restore(folder.clone(), std::mem::take(&mut checkpoint.logs))?;
+        Ok(Self { folder, logs, checkpoint, checkpoint_bytes })
+    }
+
+    /// The state given to the last [`Store::checkpoint`], or nothing if there was none.
+    pub fn state(&self) -> &Bytes {
+        &self.checkpoint.state
+    }
+
+    /// The logs, holding at least what they held when that state was captured.
+    pub fn logs(&self) -> &Logs {
+        &self.logs
+    }
+
+    /// Hands `visit` every record that the state might not reflect, in order, and starts the store.
+    /// The first few may be reflected already. Blocks; call it within a Tokio runtime.
+    pub fn replay(self, mut visit: impl FnMut(Location, &[u8]) -> Result<()>) -> Result<Store> {
+        let Self { folder, logs, checkpoint, checkpoint_bytes } = self;
+        let end = journal::replay(
+            &folder,
+            checkpoint.replay_from,
+            checkpoint.journal_reached,
+            |location, record| {
+                visit(location, record)?;
+                logs.flush_due()
+            },
+        )?;
+        folder.measure_room()?;
+        let (journal, writer) = Journal::resume(folder.clone(), checkpoint.replay_from.file, end)?;
+        let (io, status) = (folder.options.io, &folder.status);
+        let workers = vec![
+            io.spawn("journal", status.clone(), writer.run())?,
+            io.spawn("segments", status.clone(), logs.clone().keep_flushing())?,
+        ];
+        Ok(Store {
+            folder,
+            journal,
+            logs,
+            workers: Mutex::new(workers),
+            checkpointing: Mutex::new(()),
+            last_checkpoint: Mutex::new((checkpoint.replay_from, checkpoint_bytes)),
+            checkpoints: Counter::default(),
+        })
+    }
+}
+
+/// Publishing the keyring comes last, so a crash leaves either no store or a whole one.
+fn create(disk: &dyn Disk, id: StoreId, key: &MasterKey) -> Result<()> {
+    let secret = keys::write_keyring_draft(disk, id, key)?;
+    disk.sync_folder().during("sync", FOLDER)?;
+    let checkpoint = Checkpoint::default();
+    let journal = journal::file_name(checkpoint.replay_from.file);
+    disk.create(&journal).during("create", &journal)?;
+    checkpoint.save(disk, &secret)?;
+    disk::publish(disk, KEYRING_FILE)
+}
+
+/// An open store. Dropping it stops its threads.
+pub struct Store {
+    folder: Arc<Folder>,
+    journal: Journal,
+    logs: Logs,
+    workers: Mutex<Vec<oneshot::Receiver<()>>>,
+    checkpointing: Mutex<()>,
+    /// Where the last checkpoint's replay begins, and the checkpoint's size.
+    last_checkpoint: Mutex<(Position, u64)>,
+    checkpoints: Counter,
+}
+
+impl Store {
+    /// The journal.
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// The logs.
+    pub fn logs(&self) -> &Logs {
+        &self.logs
+    }
+
+    /// Where this store's blocking work runs.
+    pub fn io(&self) -> IoMode {
+        self.folder.options.io
+    }
+
+    /// Whether the disk had more than its reserve free when last measured.
+    pub fn has_room(&self) -> bool {
+        self.folder.has_room.load(Ordering::Relaxed)
+    }
+
+    /// Measures the disk's free space again. Blocks.
+    pub fn measure_room(&self) -> Result<()> {
+        if !self.folder.measure_room()? {
+            self.journal.grown().notify_one();
+        }
+        Ok(())
+    }
+
+    /// Waits until the journal has grown enough for a checkpoint. For one caller at a time.
+    pub async fn checkpoint_due(&self) {
+        let options = &self.folder.options;
+        loop {
+            let (since, size_bytes) = *self.last_checkpoint.lock();
+            let growth_bytes = match self.has_room() {
+                true => options.checkpoint_after_bytes.max(size_bytes * JOURNAL_BYTES_PER_CHECKPOINT_BYTE),
+                false => options.journal_file_bytes,
+            };
+            if self.journal.has_grown(since, growth_bytes) {
+                return;
+            }
+            self.journal.grown().notified().await;
+        }
+    }
+
+    /// Saves the state that `capture` returns, with every item the logs hold, and removes segment
+    /// files that are no longer used. The state must reflect every record appended to the journal
+    /// before the call. Returns how much of the journal may now be released. Blocks, while writers go on.
+    pub fn checkpoint(&self, capture: impl FnOnce() -> Bytes) -> Result<JournalMark> {
+        let _only_one = self.checkpointing.lock();
+        self.folder.status.check()?;
+        self.save_checkpoint(capture).inspect_err(|error| self.folder.status.stop(error.clone()))
+    }
+
+    fn save_checkpoint(&self, capture: impl FnOnce() -> Bytes) -> Result<JournalMark> {
+        let replay_from = self.journal.durable_end();
+        let state = capture();
+        let (logs, unused) = self.logs.sync()?;
+        let checkpoint = Checkpoint { replay_from, journal_reached: self.journal.durable_end(), logs, state };
+        checkpoint.save(&*self.folder.disk, &self.folder.secret)?;
+        *self.last_checkpoint.lock() = (replay_from, checkpoint.encoded_len() as u64);
+        self.checkpoints.inc();
+        self.logs.remove_files(unused)?;
+        self.folder.measure_room()?;
+        Ok(JournalMark(replay_from.file))
+    }
+
+    /// Stops the store for good, unless it has stopped already.
+    pub fn stop(&self, cause: StorageError) {
+        self.folder.status.stop(cause);
+        self.journal.wake_writer();
+    }
+
+    /// Waits until the store stops, by failing or being closed, and says why it did.
+    pub async fn stopped(&self) -> StorageError {
+        self.folder.status.stopped().await
+    }
+
+    /// Stops the store and waits for its threads. Records still queued fail.
+    pub async fn close(&self) {
+        self.stop(StorageError::Closed);
+        let workers = std::mem::take(&mut *self.workers.lock());
+        for ended in workers {
+            // The worker ends by dropping its sender.
+            let _ = ended.await;
+        }
+    }
+
+    /// Adds the store's metrics to `registry`.
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.journal.register_metrics(registry);
+        self.logs.register_metrics(registry);
+        registry.register("checkpoints", "Checkpoints saved", self.checkpoints.clone());
+        let help = "Space left on the data folder's disk";
+        registry.register_with_unit("disk_free", help, Unit::Bytes, self.folder.free_bytes.clone());
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.stop(StorageError::Closed);
+    }
+}
