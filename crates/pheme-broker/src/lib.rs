@@ -1,5 +1,28 @@
-//! Pheme's topics, partitions and consumer groups behind one handle.
+//! Topics, partitions and consumer groups, behind one [`Broker`] handle that every protocol calls.
+//!
+//! The first Raft group holds the catalog of topics. Each of the others is a shard, which holds
+//! some partitions and some consumer groups. All changes are commands to one of them, and are
+//! answered only once they are durable.
 
 pub mod batch;
+mod broker;
+mod cleanup;
+pub mod limits;
+mod lookup;
+mod partition;
+mod publish;
+mod read;
+mod shard;
+mod topic;
 
-pub use pheme_storage::{Offset, Timestamp};
+pub use broker::{Broker, BrokerOptions};
+pub use lookup::TimedOffset;
+pub use partition::{Bounds, LeaderEpoch};
+pub use pheme_cluster::{Clock, NodeId, Unavailable};
+pub use pheme_storage::{Offset, ReadLimit, Timestamp};
+pub use publish::{Appended, ProducerId, PublishError, Receipt};
+pub use read::{Fetched, Leadership, ReadError, StoredBatch};
+pub use topic::{
+    ConfigError, CreateTopicError, DeleteTopicError, NewTopic, Partition, Setting, SettingKind, Topic,
+    TopicConfig, TopicId, check_topic_name,
+};

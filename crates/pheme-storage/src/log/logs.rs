@@ -38,6 +38,8 @@ struct SavedLog {
     start: i64,
     #[prost(message, repeated, tag = 3)]
     segments: Vec<Summary>,
+    #[prost(bytes = "vec", tag = 4)]
+    note: Vec<u8>,
 }
 
 /// Segment files that the checkpoint being saved does not name.
@@ -122,7 +124,13 @@ impl Logs {
             let start = Offset(log.start);
             let end = log.segments.last().map_or(start, |summary| summary.span.last().next());
             let segments = log.segments.into_iter().map(|summary| Arc::new(Segment::new(summary))).collect();
-            (LogId(log.id), new_cell(LogId(log.id), State { start, end, segments, ..State::default() }))
+            (
+                LogId(log.id),
+                new_cell(
+                    LogId(log.id),
+                    State { start, end, segments, note: log.note.into(), ..State::default() },
+                ),
+            )
         });
         let shared = Shared {
             backlog: Backlog::default(),
@@ -175,7 +183,12 @@ impl Logs {
             unused.extend(state.segments.drain(..dropped).map(|segment| segment.file.clone()));
             if !state.is_deleted {
                 let segments = state.segments.iter().map(|segment| segment.summary).collect();
-                logs.push(SavedLog { id: cell.id.0, start: state.start.0, segments });
+                logs.push(SavedLog {
+                    id: cell.id.0,
+                    start: state.start.0,
+                    segments,
+                    note: state.note.to_vec(),
+                });
             } else if state.backlog_bytes == 0 {
                 deleted.push(cell.id);
             }

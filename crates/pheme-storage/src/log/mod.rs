@@ -17,6 +17,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 pub use self::item::{Item, Span};
@@ -26,7 +27,7 @@ use self::logs::Shared;
 pub use self::read::ReadLimit;
 pub(crate) use self::segment::FILE_PREFIX;
 use self::segment::Segment;
-use crate::Offset;
+use crate::{Offset, Timestamp};
 
 /// A log's name within its store, chosen by the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,6 +45,13 @@ pub struct Rolling {
 impl Default for Rolling {
     fn default() -> Self {
         Self { segment_bytes: 128 << 20, segment_age: Duration::MAX }
+    }
+}
+
+impl Rolling {
+    /// Whether a segment begun at `first_appended` that holds `bytes` takes nothing more at `now`.
+    fn is_due(&self, first_appended: Timestamp, bytes: u64, now: Timestamp) -> bool {
+        bytes >= self.segment_bytes || now.minus(self.segment_age) > first_appended
     }
 }
 
@@ -67,6 +75,7 @@ struct State {
     start: Offset,
     end: Offset,
     rolling: Rolling,
+    note: Bytes,
     segments: Vec<Arc<Segment>>,
     /// The newest items. The first `cached` are in a segment too; the rest are the log's backlog.
     tail: VecDeque<Item>,
@@ -130,6 +139,16 @@ impl Log {
     /// Sets when the log starts a new segment.
     pub fn set_rolling(&self, rolling: Rolling) {
         self.cell.state.lock().rolling = rolling;
+    }
+
+    /// What the caller last noted about this copy of the log, such as how far it is compacted.
+    pub fn note(&self) -> Bytes {
+        self.cell.state.lock().note.clone()
+    }
+
+    /// Sets the note. It becomes durable together with the segments as they are now, or later.
+    pub fn set_note(&self, note: Bytes) {
+        self.cell.state.lock().note = note;
     }
 
     /// The size of all items held, trimmed ones whose segment remains included.

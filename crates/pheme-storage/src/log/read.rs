@@ -1,5 +1,6 @@
 //! Reading and searching a log.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -149,6 +150,20 @@ impl Log {
             }
         }
         Ok(backlog.into_iter().find(|item| wanted(&item.span)))
+    }
+
+    /// One span for all the items within `offsets`, if there are any. Blocks.
+    pub fn summarise(&self, offsets: Range<Offset>) -> Result<Option<Span>> {
+        let mut whole: Option<Span> = None;
+        self.find(offsets.start, |span| {
+            let is_within = span.first() >= offsets.start && span.last() < offsets.end;
+            if is_within {
+                whole = Some(whole.map_or(*span, |whole| whole.join(*span)));
+            }
+            // Only a span that crosses one of the ends needs a closer look.
+            !is_within && span.first() < offsets.end
+        })?;
+        Ok(whole)
     }
 
     /// Runs blocking reads of this log off this thread, a bounded number at a time.

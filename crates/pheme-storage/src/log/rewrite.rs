@@ -5,14 +5,35 @@ use std::sync::Arc;
 use super::segment::Segment;
 use super::segment_reader::SegmentReader;
 use super::segment_writer::SegmentWriter;
-use super::{Item, Log, Rolling};
-use crate::Offset;
+use super::{Item, Log, Rolling, Span};
 use crate::error::Result;
+use crate::{Offset, Timestamp};
 
 /// Blocks are read, and kept items written, about this much at a time.
 const STEP_BYTES: u64 = 1 << 20;
 
 impl Log {
+    /// The segments that take no more items as of `now`, in order. Items in memory that belong in
+    /// such a segment are written first. Blocks.
+    pub fn finished_segments(&self, now: Timestamp) -> Result<Vec<Span>> {
+        let must_flush = {
+            let state = self.cell.state.lock();
+            let open = state.segments.last().filter(|segment| segment.is_open(state.rolling, now));
+            let bytes = open.map_or(0, |segment| segment.span.bytes()) + state.backlog_bytes;
+            state
+                .backlog()
+                .next()
+                .is_some_and(|oldest| state.rolling.is_due(oldest.span.last_appended(), bytes, now))
+        };
+        if must_flush {
+            drop(self.shared.flush(&self.cell, false)?);
+        }
+        let state = self.cell.state.lock();
+        let open = state.segments.last().is_some_and(|segment| segment.is_open(state.rolling, now));
+        let finished = &state.segments[..state.segments.len() - usize::from(open)];
+        Ok(finished.iter().map(|segment| segment.span).collect())
+    }
+
     /// Passes each item before `end` through `filter`, oldest first, and keeps what it returns: the
     /// item, one for a part of its offsets, or nothing.
     ///

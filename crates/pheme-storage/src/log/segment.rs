@@ -7,7 +7,11 @@
 
 use std::sync::Arc;
 
-use super::{Item, Span};
+use super::{Item, Rolling, Span};
+use crate::Timestamp;
+
+/// A look-up may follow a segment's whole chain of indexes, so the chain's length is bounded.
+const INDEXES_PER_SEGMENT: u32 = 256;
 
 pub(crate) const FILE_PREFIX: &str = "segment-";
 
@@ -72,6 +76,14 @@ pub(super) struct Summary {
     /// Takes no more items, whatever its size.
     #[prost(bool, tag = 7)]
     pub(super) is_closed: bool,
+}
+
+impl Summary {
+    /// Whether the segment takes an item appended at `now`.
+    pub(super) fn is_open(&self, rolling: Rolling, now: Timestamp) -> bool {
+        let is_due = rolling.is_due(Timestamp(self.first_appended), self.span.bytes(), now);
+        !(self.is_closed || is_due || self.index_count >= INDEXES_PER_SEGMENT)
+    }
 }
 
 /// Keeps a segment's file from being removed.

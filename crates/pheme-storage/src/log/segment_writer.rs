@@ -7,15 +7,12 @@ use prost::Message;
 use super::logs::Shared;
 use super::segment::{Block, Index, IndexEntry, Pointer, Segment, Summary};
 use super::{Item, Rolling, Span};
-use crate::Timestamp;
 use crate::disk::{Buffer, PAGE_BYTES};
 use crate::error::{During, Result};
 use crate::keys::{Purpose, Seal, TAG_BYTES, fresh_salt};
 
 /// An extent takes no more blocks past this size, which bounds the write buffer.
 const EXTENT_BYTES: u64 = 4 << 20;
-/// A look-up may follow a segment's whole chain of indexes, so the chain's length is bounded.
-const INDEXES_PER_SEGMENT: u32 = 256;
 
 /// Appends to the last of some segments, and starts new ones as needed.
 pub(super) struct SegmentWriter<'a> {
@@ -48,14 +45,9 @@ impl<'a> SegmentWriter<'a> {
 
     /// How many of `items` the last segment takes in its next extent.
     fn accepted(&self, items: &[Item]) -> usize {
-        let is_open =
-            |segment: &&Arc<Segment>| !segment.is_closed && segment.index_count < INDEXES_PER_SEGMENT;
-        let Some(segment) = self.segments.last().filter(is_open) else { return 0 };
+        let Some(segment) = self.segments.last() else { return 0 };
         let room_bytes = self.rolling.segment_bytes.saturating_sub(segment.span.bytes()).min(EXTENT_BYTES);
-        let is_timely = |item: &Item| {
-            item.span.last_appended().minus(self.rolling.segment_age) <= Timestamp(segment.first_appended)
-        };
-        let timely = items.iter().take_while(|item| is_timely(item));
+        let timely = items.iter().take_while(|item| segment.is_open(self.rolling, item.span.last_appended()));
         count_to_fill(timely, room_bytes)
     }
 

@@ -1,0 +1,135 @@
+//! The broker's handle, and its life from opening to closing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use pheme_cluster::{Boot, Clock, Cluster, Group, NodeId};
+use pheme_storage::{StorageError, StoreSetup};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::registry::{Registry, Unit};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use crate::shard::{Shard, Shards};
+use crate::topic::Catalog;
+use crate::{cleanup, limits};
+
+/// How a broker behaves.
+#[derive(Clone, Debug)]
+pub struct BrokerOptions {
+    /// How many data shards a new store gets. An existing store keeps its number.
+    pub shards: u16,
+    /// The partitions of a topic that does not ask for a number.
+    pub default_partitions: u32,
+    /// Whether naming a topic that does not exist may create it.
+    pub auto_create_topics: bool,
+    /// How often retention, compaction and free disk are looked at.
+    pub maintenance_interval: Duration,
+    /// The time of day.
+    pub clock: Clock,
+}
+
+impl Default for BrokerOptions {
+    fn default() -> Self {
+        Self {
+            shards: 6,
+            default_partitions: 1,
+            auto_create_topics: true,
+            maintenance_interval: Duration::from_secs(1),
+            clock: Clock::default(),
+        }
+    }
+}
+
+/// The broker. Clones share it, and dropping the last stops it without a checkpoint.
+#[derive(Clone)]
+pub struct Broker {
+    pub(crate) core: Arc<Core>,
+    /// Background tasks hold the core, so only handles hold them.
+    tasks: Arc<Mutex<JoinSet<()>>>,
+}
+
+pub(crate) struct Core {
+    pub(crate) options: BrokerOptions,
+    pub(crate) cluster: Cluster,
+    pub(crate) catalog: Group<Catalog>,
+    pub(crate) shards: Shards,
+    /// Held while the catalog's changes are carried to the shards.
+    pub(crate) delivering: tokio::sync::Mutex<()>,
+    pub(crate) in_flight_bytes: Arc<Semaphore>,
+    pub(crate) checks: Arc<Semaphore>,
+    pub(crate) published_records: Counter,
+    pub(crate) published_bytes: Counter,
+}
+
+impl Broker {
+    /// Opens the store, making it if need be. Returns once everything acknowledged before can be read.
+    pub async fn open(setup: StoreSetup, options: BrokerOptions) -> Result<Self, StorageError> {
+        let mut boot = Boot::begin(setup, 1 + usize::from(options.shards.max(1))).await?;
+        let catalog = boot.attach(Catalog::default())?;
+        let logs = boot.logs().clone();
+        let shards = (0..boot.unattached()).map(|_| boot.attach(Shard::new(logs.clone())));
+        let shards = Shards::new(shards.collect::<Result<_, _>>()?);
+        let core = Arc::new(Core {
+            cluster: boot.start(options.clock.clone()).await?,
+            options,
+            catalog,
+            shards,
+            delivering: tokio::sync::Mutex::new(()),
+            in_flight_bytes: Arc::new(Semaphore::new(limits::IN_FLIGHT_MAX_BYTES)),
+            checks: Arc::new(Semaphore::new(limits::CONCURRENT_CHECKS)),
+            published_records: Counter::default(),
+            published_bytes: Counter::default(),
+        });
+        if core.deliver_topic_changes().await.is_err() {
+            return Err(core.cluster.store().stopped().await);
+        }
+        let tasks = Arc::new(Mutex::new(cleanup::start(&core)));
+        Ok(Self { core, tasks })
+    }
+
+    /// Takes a checkpoint, so that the next start replays nothing, and stops.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        let mut tasks = std::mem::take(&mut *self.tasks.lock());
+        tasks.shutdown().await;
+        self.core.cluster.close().await
+    }
+
+    /// Waits until the disk fails. Nothing more is acknowledged after that, and the process should exit.
+    pub async fn failed(&self) -> StorageError {
+        match self.core.cluster.store().stopped().await {
+            StorageError::Closed => std::future::pending().await,
+            cause => cause,
+        }
+    }
+
+    /// The options it was opened with.
+    pub fn options(&self) -> &BrokerOptions {
+        &self.core.options
+    }
+
+    /// How many data shards the store has.
+    pub fn shards(&self) -> u16 {
+        self.core.shards.count()
+    }
+
+    /// The cluster's identity.
+    pub fn cluster_id(&self) -> &str {
+        self.core.cluster.id()
+    }
+
+    /// This node's number.
+    pub fn node_id(&self) -> NodeId {
+        self.core.cluster.node_id()
+    }
+
+    /// Adds the broker's and the store's metrics to `registry`.
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        let Core { cluster, published_records, published_bytes, .. } = &*self.core;
+        registry.register("published_records", "Records accepted from producers", published_records.clone());
+        let help = "Batches accepted from producers, as compressed";
+        registry.register_with_unit("published", help, Unit::Bytes, published_bytes.clone());
+        cluster.store().register_metrics(registry);
+    }
+}

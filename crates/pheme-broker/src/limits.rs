@@ -1,0 +1,41 @@
+//! The broker's bounds.
+
+use std::time::Duration;
+
+/// The most that a topic's `max.message.bytes` may be.
+pub const BATCH_MAX_BYTES: usize = 16 << 20;
+
+/// The longest topic name, as in Kafka.
+pub const TOPIC_NAME_MAX_BYTES: usize = 249;
+
+/// The most partitions of one topic.
+pub const TOPIC_MAX_PARTITIONS: u32 = 100_000;
+
+/// The most partitions of all topics together.
+pub const MAX_PARTITIONS: u64 = 500_000;
+
+/// The most topics.
+pub const MAX_TOPICS: usize = 100_000;
+
+/// Batches that are accepted and not yet applied. Past this, writers wait.
+pub(crate) const IN_FLIGHT_MAX_BYTES: usize = 2 * BATCH_MAX_BYTES;
+
+/// What a batch in flight costs besides its own bytes.
+pub(crate) const IN_FLIGHT_OVERHEAD_BYTES: usize = 256;
+
+/// Batches being decompressed off the I/O threads at one time.
+pub(crate) const CONCURRENT_CHECKS: usize = 4;
+
+/// How many of a producer's latest batches are recognised if sent again. Kafka's clients have at
+/// most this many in flight.
+pub(crate) const REMEMBERED_BATCHES: usize = 5;
+
+/// A partition forgets a producer that has been silent for this long, as Kafka does.
+pub(crate) const PRODUCER_IDLE_MAX: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// How many changes of leader a partition remembers the offsets of.
+pub(crate) const REMEMBERED_EPOCHS: usize = 32;
+
+/// The distinct keys that one pass of compaction handles, at about 50 bytes each. A log with more
+/// takes several passes.
+pub(crate) const COMPACTION_MAX_KEYS: usize = 900_000;

@@ -1,0 +1,148 @@
+//! Idempotence: what a partition remembers of each producer, to take each of its batches once and in order.
+
+use std::collections::BTreeMap;
+
+use crate::batch::Producer;
+use crate::limits::REMEMBERED_BATCHES;
+use crate::{Offset, PublishError, Timestamp};
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(crate) struct Producers {
+    #[prost(btree_map = "int64, message", tag = 1)]
+    by_id: BTreeMap<i64, Known>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Known {
+    #[prost(int32, tag = 1)]
+    epoch: i32,
+    #[prost(int64, tag = 2)]
+    last_heard: i64,
+    /// Oldest first.
+    #[prost(message, repeated, tag = 3)]
+    batches: Vec<Taken>,
+}
+
+#[derive(Clone, Copy, PartialEq, prost::Message)]
+struct Taken {
+    #[prost(int32, tag = 1)]
+    base_sequence: i32,
+    #[prost(int32, tag = 2)]
+    record_count: i32,
+    #[prost(int64, tag = 3)]
+    base_offset: i64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Admission {
+    New,
+    /// The batch was taken before, at this offset.
+    Repeat(Offset),
+}
+
+impl Producers {
+    /// Judges a batch, and if it is new, remembers it at `offset`.
+    pub(super) fn admit(
+        &mut self,
+        producer: Producer,
+        record_count: i32,
+        offset: Offset,
+        now: Timestamp,
+    ) -> Result<Admission, PublishError> {
+        let Producer { id, epoch, base_sequence } = producer;
+        let known = self.by_id.entry(id).or_insert_with(|| Known { epoch: epoch.into(), ..Known::default() });
+        if i32::from(epoch) < known.epoch {
+            return Err(PublishError::StaleProducerEpoch { epoch, current: known.epoch as i16 });
+        }
+        let is_new_epoch = i32::from(epoch) > known.epoch;
+        let is_this =
+            |taken: &&Taken| (taken.base_sequence, taken.record_count) == (base_sequence, record_count);
+        if !is_new_epoch && let Some(taken) = known.batches.iter().find(is_this) {
+            return Ok(Admission::Repeat(Offset(taken.base_offset)));
+        }
+        let expected = match known.batches.last() {
+            _ if is_new_epoch => 0,
+            // Sequence numbers wrap to zero after `i32::MAX`.
+            Some(last) => last.base_sequence.wrapping_add(last.record_count) & i32::MAX,
+            // A producer that was forgotten goes on from wherever it is.
+            None => base_sequence,
+        };
+        if base_sequence != expected {
+            return Err(PublishError::OutOfOrderSequence { sequence: base_sequence, expected });
+        }
+        let kept = if is_new_epoch { 0 } else { REMEMBERED_BATCHES - 1 };
+        known.batches.drain(..known.batches.len().saturating_sub(kept));
+        known.batches.push(Taken { base_sequence, record_count, base_offset: offset.0 });
+        (known.epoch, known.last_heard) = (epoch.into(), now.0);
+        Ok(Admission::New)
+    }
+
+    pub(crate) fn any_silent_since(&self, time: Timestamp) -> bool {
+        self.by_id.values().any(|known| known.last_heard < time.0)
+    }
+
+    pub(crate) fn forget_silent_since(&mut self, time: Timestamp) {
+        self.by_id.retain(|_, known| known.last_heard >= time.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn admit(
+        producers: &mut Producers,
+        epoch: i16,
+        base_sequence: i32,
+        count: i32,
+    ) -> Result<Admission, PublishError> {
+        producers.admit(
+            Producer { id: 1, epoch, base_sequence },
+            count,
+            Offset(base_sequence.into()),
+            Timestamp(0),
+        )
+    }
+
+    #[test]
+    fn the_last_five_batches_are_recognised_and_older_ones_refused() {
+        let mut producers = Producers::default();
+        for sequence in (0..12).step_by(2) {
+            assert_eq!(admit(&mut producers, 0, sequence, 2), Ok(Admission::New));
+        }
+
+        assert_eq!(admit(&mut producers, 0, 2, 2), Ok(Admission::Repeat(Offset(2))));
+        assert_eq!(
+            admit(&mut producers, 0, 0, 2),
+            Err(PublishError::OutOfOrderSequence { sequence: 0, expected: 12 })
+        );
+        assert_eq!(
+            admit(&mut producers, 0, 13, 1),
+            Err(PublishError::OutOfOrderSequence { sequence: 13, expected: 12 })
+        );
+    }
+
+    #[test]
+    fn a_new_epoch_starts_at_zero_and_fences_the_old_one() {
+        let mut producers = Producers::default();
+        admit(&mut producers, 0, 0, 1).unwrap();
+
+        assert_eq!(
+            admit(&mut producers, 1, 1, 1),
+            Err(PublishError::OutOfOrderSequence { sequence: 1, expected: 0 })
+        );
+        assert_eq!(admit(&mut producers, 1, 0, 1), Ok(Admission::New));
+        assert_eq!(
+            admit(&mut producers, 0, 1, 1),
+            Err(PublishError::StaleProducerEpoch { epoch: 0, current: 1 })
+        );
+    }
+
+    #[test]
+    fn sequence_numbers_wrap() {
+        let mut producers = Producers::default();
+        admit(&mut producers, 0, i32::MAX - 1, 5).unwrap();
+
+        assert_eq!(admit(&mut producers, 0, 3, 1), Ok(Admission::New));
+    }
+}

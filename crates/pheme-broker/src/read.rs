@@ -1,0 +1,153 @@
+//! Reading batches from partitions, and waiting for more.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use pheme_cluster::{NodeId, Term};
+use pheme_storage::{Item, ReadLimit, StorageError};
+use tokio::sync::Notify;
+
+use crate::batch::{self, Compression, Header};
+use crate::partition::Ticket;
+use crate::shard::Shards;
+use crate::{Bounds, Broker, LeaderEpoch, Offset, Partition};
+
+/// Why a partition could not be read.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReadError {
+    /// The topic has been deleted.
+    #[error("the topic does not exist")]
+    UnknownTopic,
+    /// The offset is outside these bounds. Choose one within them.
+    #[error("the offset is outside {}..={}", .0.start, .0.end)]
+    OutOfRange(Bounds),
+    /// A segment could not be read.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+/// Who serves a partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leadership {
+    /// The node that takes its writes, if any does.
+    pub leader: Option<NodeId>,
+    /// The leader's epoch.
+    pub epoch: LeaderEpoch,
+    /// The nodes that hold a copy.
+    pub replicas: Vec<NodeId>,
+}
+
+/// What a fetch found.
+#[derive(Clone, Debug)]
+pub struct Fetched {
+    /// The partition's bounds, which cover all of `batches`.
+    pub bounds: Bounds,
+    /// Whole batches, in order. The first may begin before the offset asked for.
+    pub batches: Vec<StoredBatch>,
+}
+
+/// A record batch as its producer sent it, and its place in the log.
+#[derive(Clone, Debug)]
+pub struct StoredBatch(Item);
+
+#[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
+impl StoredBatch {
+    /// The length of its wire form.
+    pub fn len(&self) -> usize {
+        self.0.bytes.len()
+    }
+
+    /// The offset that its records' deltas count from.
+    pub fn base_offset(&self) -> Offset {
+        self.0.span.first()
+    }
+
+    /// The offset of its last record.
+    pub fn last_offset(&self) -> Offset {
+        self.0.span.last()
+    }
+
+    /// How its records are compressed.
+    pub fn compression(&self) -> Compression {
+        Header::read(&self.0.bytes).map_or(Compression::None, |header| header.compression)
+    }
+
+    /// Its wire form, in two parts: the few bytes that the broker fills in, and the rest, uncopied.
+    pub fn parts(&self) -> ([u8; 16], Bytes) {
+        let LeaderEpoch(epoch) = Term(self.0.term).into();
+        let prefix = batch::wire_prefix(&self.0.bytes, self.base_offset(), epoch);
+        (prefix, self.0.bytes.slice(prefix.len()..))
+    }
+
+    /// Its wire form.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let (prefix, rest) = self.parts();
+        [&prefix[..], &rest].concat()
+    }
+}
+
+impl Broker {
+    /// Who serves a partition.
+    pub fn leadership(&self, partition: Partition) -> Leadership {
+        let shard = self.core.shards.of(partition).leadership();
+        Leadership { leader: shard.leader, epoch: shard.term.into(), replicas: shard.voters }
+    }
+
+    /// The offsets that a partition holds.
+    pub fn bounds(&self, partition: Partition) -> Result<Bounds, ReadError> {
+        let shard = self.core.shards.of(partition).machine();
+        Ok(shard.partition(partition)?.map(|state| state.bounds).unwrap_or_default())
+    }
+
+    /// The batches from an offset on, without waiting for any. It may stop somewhat short of `limit`.
+    pub async fn fetch(
+        &self,
+        partition: Partition,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<Fetched, ReadError> {
+        let holding = |bounds: Bounds| match (bounds.start..=bounds.end).contains(&from) {
+            true => Ok(bounds),
+            false => Err(ReadError::OutOfRange(bounds)),
+        };
+        let (bounds, log) = self.core.shards.view(partition)?;
+        let bounds = holding(bounds)?;
+        let Some(log) = log.filter(|_| from < bounds.end) else {
+            return Ok(Fetched { bounds, batches: Vec::new() });
+        };
+        let items = log.read(from, limit).await?;
+        // Retention may have passed `from` meanwhile, and then what was read may have a gap.
+        let bounds = holding(self.bounds(partition)?)?;
+        let committed = items.into_iter().take_while(|item| item.span.last() < bounds.end);
+        Ok(Fetched { bounds, batches: committed.map(StoredBatch).collect() })
+    }
+
+    /// Waits until one of these partitions ends past its offset, or is deleted.
+    pub async fn wait_for_records(&self, positions: &[(Partition, Offset)]) {
+        let reader = Arc::new(Notify::new());
+        let mut waiting = Waiting { shards: &self.core.shards, tickets: Vec::with_capacity(positions.len()) };
+        for &(partition, _) in positions {
+            waiting
+                .tickets
+                .push(waiting.shards.of(partition).machine().waiters.add(partition, reader.clone()));
+        }
+        let has_news = |&(partition, offset): &(Partition, Offset)| {
+            !self.bounds(partition).is_ok_and(|bounds| bounds.end <= offset)
+        };
+        while !positions.iter().any(has_news) {
+            reader.notified().await;
+        }
+    }
+}
+
+/// Takes a reader off the lists, however its wait ends.
+struct Waiting<'a> {
+    shards: &'a Shards,
+    tickets: Vec<Ticket>,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.tickets.iter().for_each(|&ticket| self.shards.of(ticket.0).machine().waiters.remove(ticket));
+    }
+}

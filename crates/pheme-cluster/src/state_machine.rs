@@ -1,0 +1,80 @@
+//! openraft's state machine, on a replica. A group's snapshot is its part of the node's checkpoint.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use openraft::RaftSnapshotBuilder;
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::StoredMembershipOf;
+
+use crate::node::{Member, Node};
+use crate::replica::Replica;
+use crate::types::{LogId, Snapshot, SnapshotMeta, Types};
+
+pub(crate) struct StateMachine(pub(crate) Member);
+
+impl StateMachine {
+    fn builder(&self, needs_checkpoint: bool) -> SnapshotBuilder {
+        SnapshotBuilder { node: self.0.node.clone(), replica: self.0.replica.clone(), needs_checkpoint }
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Bytes;
+    type SnapshotBuilder = SnapshotBuilder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
+        let SnapshotMeta { last_log_id, last_membership } = self.0.replica.applied.lock().clone();
+        Ok((last_log_id, last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.0.replica.apply(&entry).map_err(io::Error::other)?;
+            if let Some(responder) = responder {
+                responder.send(());
+            }
+        }
+        Ok(())
+    }
+
+    /// An unforced snapshot is only ever triggered to tell openraft of a checkpoint just taken.
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
+        Some(self.builder(force))
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        self.builder(true)
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, snapshot: Bytes) -> io::Result<()> {
+        self.0.replica.install(&Snapshot { meta: meta.clone(), snapshot }).map_err(io::Error::other)?;
+        self.0.node.checkpoint().await.map(drop).map_err(io::Error::other)
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.0.replica.snapshot.lock().clone())
+    }
+}
+
+pub(crate) struct SnapshotBuilder {
+    node: Arc<Node>,
+    replica: Arc<Replica>,
+    needs_checkpoint: bool,
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = Bytes;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        if self.needs_checkpoint {
+            self.node.checkpoint().await.map_err(io::Error::other)?;
+        }
+        self.replica.snapshot.lock().clone().ok_or_else(|| io::Error::other("no checkpoint has been taken"))
+    }
+}
