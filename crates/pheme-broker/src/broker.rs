@@ -11,6 +11,7 @@ use prometheus_client::registry::{Registry, Unit};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use crate::group::Groups;
 use crate::shard::{Shard, Shards};
 use crate::topic::Catalog;
 use crate::{cleanup, limits};
@@ -48,6 +49,7 @@ pub struct Broker {
     pub(crate) core: Arc<Core>,
     /// Background tasks hold the core, so only handles hold them.
     tasks: Arc<Mutex<JoinSet<()>>>,
+    groups: Arc<Groups>,
 }
 
 pub(crate) struct Core {
@@ -86,11 +88,13 @@ impl Broker {
             return Err(core.cluster.store().stopped().await);
         }
         let tasks = Arc::new(Mutex::new(cleanup::start(&core)));
-        Ok(Self { core, tasks })
+        let groups = Arc::new(Groups::start(core.shards.clone()));
+        Ok(Self { core, tasks, groups })
     }
 
     /// Takes a checkpoint, so that the next start replays nothing, and stops.
     pub async fn close(&self) -> Result<(), StorageError> {
+        self.groups.stop();
         let mut tasks = std::mem::take(&mut *self.tasks.lock());
         tasks.shutdown().await;
         self.core.cluster.close().await
@@ -102,6 +106,11 @@ impl Broker {
             StorageError::Closed => std::future::pending().await,
             cause => cause,
         }
+    }
+
+    /// Consumer groups and their committed offsets.
+    pub fn groups(&self) -> &Groups {
+        &self.groups
     }
 
     /// The options it was opened with.

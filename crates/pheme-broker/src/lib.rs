@@ -7,6 +7,7 @@
 pub mod batch;
 mod broker;
 mod cleanup;
+pub mod group;
 pub mod limits;
 mod lookup;
 mod partition;

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pheme_cluster::{Group, Machine, Pending, Step};
+use pheme_cluster::{Group, Machine, Pending, Step, Unavailable};
 use pheme_storage::{Log, Logs};
+use tokio::sync::OwnedSemaphorePermit;
 
+use crate::group::{GroupCommand, GroupReply, GroupSnapshot, GroupStore};
 use crate::partition::{Bounds, PartitionState, SavedPartition, Waiters};
 use crate::topic::{SavedTopic, TopicChange};
 use crate::{Appended, Offset, Partition, PublishError, ReadError, Timestamp, Topic, TopicId};
 
 #[derive(prost::Message)]
 pub(crate) struct ShardCommand {
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5")]
     action: Option<Action>,
 }
 
@@ -29,6 +31,8 @@ pub(crate) enum Action {
     /// Forgets the producers that have been silent since this time.
     #[prost(int64, tag = 4)]
     ForgetProducers(i64),
+    #[prost(message, tag = 5)]
+    ChangeGroup(GroupCommand),
 }
 
 impl From<Action> for ShardCommand {
@@ -67,6 +71,7 @@ pub(crate) struct Trim {
 pub(crate) enum ShardReply {
     Done,
     Appended(Result<Appended, PublishError>),
+    GroupChanged(GroupReply),
 }
 
 #[derive(prost::Message)]
@@ -75,6 +80,8 @@ pub(crate) struct ShardSnapshot {
     last_topic_change: u64,
     #[prost(message, repeated, tag = 2)]
     topics: Vec<SavedShardTopic>,
+    #[prost(message, required, tag = 3)]
+    groups: GroupSnapshot,
 }
 
 #[derive(prost::Message)]
@@ -98,12 +105,19 @@ pub(crate) struct Shard {
     /// The sequence number of the last of the catalog's changes taken, so that each acts once.
     last_topic_change: u64,
     topics: BTreeMap<TopicId, ShardTopic>,
+    groups: GroupStore,
     pub(crate) waiters: Waiters,
 }
 
 impl Shard {
     pub(crate) fn new(logs: Logs) -> Self {
-        Self { logs, last_topic_change: 0, topics: BTreeMap::new(), waiters: Waiters::default() }
+        Self {
+            logs,
+            last_topic_change: 0,
+            topics: BTreeMap::new(),
+            groups: GroupStore::default(),
+            waiters: Waiters::default(),
+        }
     }
 
     /// A partition's state, or `None` if nothing was ever written to it.
@@ -145,6 +159,7 @@ impl Shard {
             self.topics.insert(topic.id, ShardTopic { topic, partitions: BTreeMap::new() });
         } else if let Some(deleted) = self.topics.remove(&topic.id) {
             deleted.partitions.values().for_each(|state| state.log.delete());
+            self.groups.forget_topic(topic.id);
             self.waiters.wake_topic(topic.id);
         }
     }
@@ -172,12 +187,18 @@ impl Machine for Shard {
             }
             Action::ChangeTopic(change) => self.change_topic(change),
             Action::ForgetProducers(silent_since) => self.forget_producers(Timestamp(silent_since)),
+            Action::ChangeGroup(command) => {
+                return ShardReply::GroupChanged(
+                    self.groups.apply(command, |id| self.topics.contains_key(&id)),
+                );
+            }
         }
         ShardReply::Done
     }
 
     fn freeze(&self) -> Box<dyn FnOnce() -> ShardSnapshot> {
-        let (last_topic_change, topics) = (self.last_topic_change, self.topics.clone());
+        let (last_topic_change, topics, groups) =
+            (self.last_topic_change, self.topics.clone(), self.groups.clone());
         let save = |ShardTopic { topic, partitions }| SavedShardTopic {
             topic: SavedTopic::from(&*topic),
             partitions: partitions.into_iter().map(|(index, state)| (index, state.save())).collect(),
@@ -185,6 +206,7 @@ impl Machine for Shard {
         Box::new(move || ShardSnapshot {
             last_topic_change,
             topics: topics.into_values().map(save).collect(),
+            groups: groups.snapshot(),
         })
     }
 
@@ -197,6 +219,7 @@ impl Machine for Shard {
             (topic.id, ShardTopic { partitions: partitions.collect(), topic })
         };
         self.topics = snapshot.topics.into_iter().map(restore).collect();
+        self.groups = GroupStore::restore(snapshot.groups);
         self.last_topic_change = snapshot.last_topic_change;
     }
 }
@@ -229,6 +252,38 @@ impl Shards {
 
     pub(crate) fn propose(&self, partition: Partition, action: Action) -> Pending<ShardReply> {
         self.of(partition).propose(&action.into())
+    }
+
+    fn of_group(&self, group_id: &str) -> &Group<Shard> {
+        &self.0[usize::from(self.index_for_name(group_id))]
+    }
+
+    /// Queues a change to a consumer group. `budget` is held until it is applied.
+    pub(crate) fn propose_for_group(
+        &self,
+        group_id: &str,
+        command: GroupCommand,
+        budget: Option<OwnedSemaphorePermit>,
+    ) -> impl Future<Output = Result<GroupReply, Unavailable>> + Send + use<> {
+        let (shard, command) = (self.of_group(group_id), Action::ChangeGroup(command).into());
+        let reply = match budget {
+            Some(budget) => shard.propose_with(&command, Bytes::new(), budget),
+            None => shard.propose(&command),
+        };
+        async {
+            match reply.await? {
+                ShardReply::GroupChanged(reply) => Ok(reply),
+                _ => unreachable!("a change to a group is answered as one"),
+            }
+        }
+    }
+
+    pub(crate) fn read_group<T>(&self, group_id: &str, read: impl FnOnce(&GroupStore) -> T) -> T {
+        read(&self.of_group(group_id).machine().groups)
+    }
+
+    pub(crate) fn each_group_store(&self, mut read: impl FnMut(&GroupStore)) {
+        self.0.iter().for_each(|shard| read(&shard.machine().groups));
     }
 
     /// A partition's bounds, and its log if anything was ever written to it.
