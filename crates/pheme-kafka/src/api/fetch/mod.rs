@@ -1,0 +1,170 @@
+//! Fetch: reads partitions, and waits for records if there are too few.
+//!
+//! There are no fetch sessions. Every reply has session id 0, which tells a client to keep listing all
+//! its partitions.
+
+mod encode;
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::FetchTopic;
+use pheme_broker::{Fetched, Offset, Partition, ReadLimit};
+use tokio::time::Instant;
+
+use self::encode::{Records, TOPIC_IDS_SINCE};
+use super::{Context, errors, lookup};
+use crate::budget::Charge;
+use crate::limits::{CROWDED_POLL_MAX, FETCH_MAX_BYTES, FETCH_SHRUNK_BYTES, UNCHARGED_MAX_BYTES};
+
+/// Where to read one of the request's partitions, or why not.
+type Source = Result<Cursor, ResponseError>;
+
+#[derive(Clone, Copy)]
+struct Cursor {
+    partition: Partition,
+    offset: Offset,
+    max_bytes: usize,
+}
+
+/// One pass over the request's partitions.
+struct Reading<'a> {
+    partitions: Vec<Result<Fetched, ResponseError>>,
+    bytes: usize,
+    /// Whether waiting would not improve the reply: a partition failed, or has more than would fit.
+    is_final: bool,
+    charge: Charge<'a>,
+}
+
+pub(super) async fn answer(context: Context<'_>, request: FetchRequest) -> Records<'_> {
+    // Epochs 0 and -1 begin and end a session. Any other continues one.
+    if !(-1..=0).contains(&request.session_epoch) {
+        return Records::refused(ResponseError::FetchSessionIdNotFound);
+    }
+    let sources = locate(&context, &request.topics);
+    let mut reading = read(&context, &sources, size(request.max_bytes)).await;
+    if !reading.is_final && reading.bytes < size(request.min_bytes) && request.max_wait_ms > 0 {
+        reading = long_poll(&context, &request, &sources, reading).await;
+    }
+    let charge = (reading.bytes > UNCHARGED_MAX_BYTES).then_some(reading.charge);
+    Records { error: None, topics: request.topics, partitions: reading.partitions, charge }
+}
+
+fn size(bytes: i32) -> usize {
+    usize::try_from(bytes).unwrap_or(0)
+}
+
+fn locate(context: &Context<'_>, topics: &[FetchTopic]) -> Vec<Source> {
+    let broker = context.broker;
+    let mut sources = Vec::with_capacity(topics.iter().map(|topic| topic.partitions.len()).sum());
+    for asked in topics {
+        let topic = if context.version >= TOPIC_IDS_SINCE {
+            lookup::by_id(broker, asked.topic_id)
+        } else {
+            lookup::by_name(broker, &asked.topic)
+        };
+        sources.extend(asked.partitions.iter().map(|asked| {
+            let partition =
+                lookup::partition_in_epoch(broker, &topic, asked.partition, asked.current_leader_epoch)?;
+            let max_bytes = size(asked.partition_max_bytes);
+            Ok(Cursor { partition, offset: Offset(asked.fetch_offset), max_bytes })
+        }));
+    }
+    sources
+}
+
+/// Reads what is there now. The more that other replies already hold, the less this one may take.
+async fn read<'a>(context: &Context<'a>, sources: &[Source], max_bytes: usize) -> Reading<'a> {
+    let budget = &context.session.node.fetches;
+    let allowed_bytes = (budget.free_bytes() / 4).clamp(FETCH_SHRUNK_BYTES, FETCH_MAX_BYTES);
+    let mut charge = budget.charge();
+    charge.grow_to(allowed_bytes).await;
+
+    let max_bytes = max_bytes.min(allowed_bytes);
+    let mut reading =
+        Reading { partitions: Vec::with_capacity(sources.len()), bytes: 0, is_final: false, charge };
+    for source in sources {
+        let fetched = match *source {
+            Ok(cursor) => {
+                let limit = ReadLimit {
+                    max_bytes: cursor.max_bytes.min(max_bytes.saturating_sub(reading.bytes)),
+                    // Otherwise a batch over the limits would stop its consumer for good.
+                    at_least_one: reading.bytes == 0,
+                };
+                let fetched = context.broker.fetch(cursor.partition, cursor.offset, limit).await;
+                reading.is_final |= fetched.as_ref().is_ok_and(|fetched| stops_short(fetched, cursor, limit));
+                fetched.map_err(errors::of_read)
+            }
+            Err(error) => Err(error),
+        };
+        match &fetched {
+            Ok(fetched) => reading.bytes += records_bytes(fetched),
+            Err(_) => reading.is_final = true,
+        }
+        reading.partitions.push(fetched);
+    }
+    reading.charge.set(reading.bytes);
+    reading
+}
+
+fn stops_short(fetched: &Fetched, cursor: Cursor, limit: ReadLimit) -> bool {
+    match fetched.batches.last() {
+        Some(last) => last.last_offset().next() < fetched.bounds.end,
+        None => !limit.at_least_one && cursor.offset < fetched.bounds.end,
+    }
+}
+
+fn records_bytes(fetched: &Fetched) -> usize {
+    fetched.batches.iter().map(|batch| batch.len()).sum()
+}
+
+/// Waits until `min_bytes` can be read, the time is up or the server stops.
+///
+/// It holds no records while it waits. It counts what arrives, and reads it all once there is enough.
+async fn long_poll<'a>(
+    context: &Context<'a>,
+    request: &FetchRequest,
+    sources: &[Source],
+    mut reading: Reading<'a>,
+) -> Reading<'a> {
+    let session = context.session;
+    let max_bytes = size(request.max_bytes);
+    let max_wait = Duration::from_millis(request.max_wait_ms.unsigned_abs().into());
+    let deadline =
+        Instant::now() + if context.is_crowded { max_wait.min(CROWDED_POLL_MAX) } else { max_wait };
+    let mut counted_bytes = 0;
+    let mut tails = sources.to_vec();
+    loop {
+        counted_bytes += reading.bytes;
+        let ends = move_to_ends(&mut tails, reading);
+        let has_news = tokio::select! {
+            biased;
+            () = context.broker.wait_for_records(&ends) => true,
+            () = session.sleep_until(deadline) => false,
+            () = session.stop.cancelled() => false,
+        };
+        if !has_news {
+            return read(context, sources, max_bytes).await;
+        }
+        reading = read(context, &tails, max_bytes).await;
+        let is_enough = reading.is_final || counted_bytes + reading.bytes >= size(request.min_bytes);
+        if is_enough && counted_bytes == 0 {
+            return reading;
+        }
+        if is_enough || Instant::now() >= deadline {
+            drop(reading);
+            return read(context, sources, max_bytes).await;
+        }
+    }
+}
+
+/// Moves each cursor past what `reading` saw, and gives the places at which to wait.
+fn move_to_ends(tails: &mut [Source], reading: Reading<'_>) -> Vec<(Partition, Offset)> {
+    let moved = tails.iter_mut().zip(reading.partitions).filter_map(|(tail, fetched)| {
+        let cursor = tail.as_mut().ok()?;
+        cursor.offset = fetched.ok()?.bounds.end;
+        Some((cursor.partition, cursor.offset))
+    });
+    moved.collect()
+}

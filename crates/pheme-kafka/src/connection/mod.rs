@@ -1,0 +1,119 @@
+//! One client's connection, served by one task.
+//!
+//! The task takes requests strictly in order. Whenever it has to wait, for the socket or for a
+//! handler, it meanwhile collects the replies that have become ready and writes them. So a burst of
+//! requests is queued whole before anything is written, and shares a sync and a `send`.
+
+mod frames;
+mod outbox;
+mod pace;
+mod replies;
+mod session;
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::TcpStream;
+use tokio_util::sync::CancellationToken;
+use tracing::{debug, warn};
+
+pub(crate) use self::frames::Frame;
+use self::frames::Frames;
+use self::replies::Replies;
+pub(crate) use self::session::{Address, Session};
+use crate::api::{Handler, Request};
+use crate::fault::Fault;
+use crate::limits::{KEEPALIVE_TIME, UNCHARGED_MAX_BYTES};
+use crate::server::Node;
+
+pub(crate) async fn serve(node: Arc<Node>, mut socket: TcpStream, peer: SocketAddr, stop: CancellationToken) {
+    let local = match prepare(&socket) {
+        Ok(local) => local,
+        Err(error) => return debug!(%peer, "a Kafka connection ended as it began: {error}"),
+    };
+    let session = Session::open(&node, peer, local, stop);
+    let (reader, writer) = socket.split();
+    let mut frames = Frames::new(reader, &node);
+    let mut replies = Replies::new(writer, &node);
+
+    let served = async {
+        take_requests(&session, &mut frames, &mut replies).await?;
+        replies.finish().await
+    };
+    if let Err(fault) = served.await {
+        report(&session, &fault);
+        if fault.leaves_socket_writable() {
+            // The requests before the bad one are owed their replies. A second fault adds nothing.
+            let _ = replies.finish().await;
+        }
+    }
+}
+
+fn prepare(socket: &TcpStream) -> std::io::Result<SocketAddr> {
+    socket.set_nodelay(true)?;
+    SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_TIME))?;
+    socket.local_addr()
+}
+
+/// Returns when the client has no more to ask or the server stops.
+async fn take_requests<'a>(
+    session: &'a Session<'a>,
+    frames: &mut Frames<'a>,
+    replies: &mut Replies<'a>,
+) -> Result<(), Fault> {
+    let mut stopping = pin!(session.stop.cancelled());
+    loop {
+        replies.wait_for_room().await?;
+        let frame = tokio::select! {
+            biased;
+            () = &mut stopping => None,
+            frame = replies.send_during(frames.next()) => frame??,
+        };
+        let Some(frame) = frame else { return Ok(()) };
+
+        match frame.api.handler {
+            Handler::Pipelined(queue) => {
+                let queued = replies.send_during(queue(Request::new(session, frame))).await??;
+                let is_large = queued.weight_bytes > UNCHARGED_MAX_BYTES;
+                replies.push_queued(queued);
+                // A stream of large requests may never leave the socket dry, and its sender is
+                // waiting for the earlier acknowledgements.
+                if is_large {
+                    replies.send_ready().await?;
+                }
+            }
+            Handler::Sequential(answer) => {
+                replies.wait_for_earlier_writes().await?;
+                let reply = replies.send_during(answer(Request::new(session, frame))).await??;
+                replies.push(reply);
+            }
+            Handler::Waiting(answer) => {
+                replies.wait_for_earlier_writes().await?;
+                let mut answer = answer(Request::new(session, frame));
+                let reply = tokio::select! {
+                    biased;
+                    reply = replies.send_during(&mut answer) => Some(reply?),
+                    // A long poll has its reply ready as soon as the server stops.
+                    () = &mut stopping => None,
+                    () = frames.client_gone() => return Ok(()),
+                };
+                let Some(reply) = reply.or_else(|| answer.now_or_never()) else { return Ok(()) };
+                replies.push(reply?);
+            }
+        }
+    }
+}
+
+fn report(session: &Session<'_>, fault: &Fault) {
+    let peer = session.peer;
+    match fault.refusal() {
+        Some(cause) => {
+            session.node.metrics.count_refusal(cause);
+            warn!(%peer, "closing a Kafka connection: {fault}");
+        }
+        None => debug!(%peer, "a Kafka connection broke: {fault}"),
+    }
+}

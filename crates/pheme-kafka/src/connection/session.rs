@@ -1,0 +1,64 @@
+//! What a connection knows for as long as it lasts.
+
+use std::future::poll_fn;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
+
+use kafka_protocol::protocol::StrBytes;
+use parking_lot::Mutex;
+use tokio::time::{Instant, Sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::server::Node;
+
+pub(crate) struct Session<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) peer: SocketAddr,
+    pub(crate) advertised: Address,
+    pub(crate) stop: CancellationToken,
+    alarm: Mutex<Option<Pin<Box<Sleep>>>>,
+}
+
+/// Where a client is told to find this node.
+pub(crate) struct Address {
+    pub(crate) host: StrBytes,
+    pub(crate) port: i32,
+}
+
+impl<'a> Session<'a> {
+    pub(super) fn open(node: &'a Node, peer: SocketAddr, local: SocketAddr, stop: CancellationToken) -> Self {
+        node.metrics.connections.inc();
+        let advertised = Address::choose(node.options.advertised.as_ref(), local);
+        Self { node, peer, advertised, stop, alarm: Mutex::default() }
+    }
+
+    /// Sleeps on one timer that all the connection's long polls share: moving a timer later is an
+    /// atomic store, where setting and cancelling one each lock the runtime's timer wheel.
+    pub(crate) async fn sleep_until(&self, deadline: Instant) {
+        if let Some(alarm) = self.alarm.lock().as_mut() {
+            alarm.as_mut().reset(deadline);
+        }
+        poll_fn(|task| {
+            self.alarm.lock().get_or_insert_with(|| Box::pin(sleep_until(deadline))).as_mut().poll(task)
+        })
+        .await;
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.node.metrics.connections.dec();
+    }
+}
+
+impl Address {
+    fn choose(configured: Option<&(String, u16)>, local: SocketAddr) -> Self {
+        let is_wildcard = |host: &str| host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
+        let host = match configured {
+            Some((host, _)) if !is_wildcard(host) => host.clone(),
+            // A listener on `::` sees IPv4 connections under mapped addresses, which clients mistake.
+            _ => local.ip().to_canonical().to_string(),
+        };
+        Self { host: host.into(), port: configured.map_or(local.port(), |(_, port)| *port).into() }
+    }
+}

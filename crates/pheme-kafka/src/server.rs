@@ -1,0 +1,105 @@
+//! The listener: accepts connections and sees them out at shutdown.
+
+use std::sync::Arc;
+
+use pheme_broker::Broker;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{error, warn};
+
+use crate::budget::Budget;
+use crate::connection;
+use crate::limits::{
+    ACCEPT_RETRY_DELAY, FETCHES_BUDGET_BYTES, REPLIES_BUDGET_BYTES, REQUESTS_BUDGET_BYTES, SHUTDOWN_GRACE,
+    WAITS_BUDGET_BYTES,
+};
+use crate::metrics::Metrics;
+
+/// How a [`KafkaServer`] presents itself.
+#[derive(Clone, Debug, Default)]
+pub struct KafkaOptions {
+    /// The host and port that clients are told to connect to. Without it, each client is told the
+    /// address that its own connection reached.
+    pub advertised: Option<(String, u16)>,
+}
+
+/// Serves Kafka clients from a [`Broker`].
+pub struct KafkaServer {
+    node: Arc<Node>,
+}
+
+/// What all connections share.
+pub(crate) struct Node {
+    pub(crate) broker: Broker,
+    pub(crate) options: KafkaOptions,
+    pub(crate) metrics: Metrics,
+    // Separate budgets, so that writers, readers and long polls never wait for each other.
+    pub(crate) requests: Budget,
+    pub(crate) waits: Budget,
+    pub(crate) fetches: Budget,
+    pub(crate) replies: Budget,
+}
+
+impl KafkaServer {
+    /// A server that does nothing until [`serve`](Self::serve) is called.
+    pub fn new(broker: Broker, options: KafkaOptions) -> Self {
+        let metrics = Metrics::new();
+        let requests = Budget::new(REQUESTS_BUDGET_BYTES, metrics.buffered_bytes("requests"));
+        let waits = Budget::new(WAITS_BUDGET_BYTES, metrics.buffered_bytes("waits"));
+        let fetches = Budget::new(FETCHES_BUDGET_BYTES, metrics.buffered_bytes("fetches"));
+        let replies = Budget::new(REPLIES_BUDGET_BYTES, metrics.buffered_bytes("replies"));
+        Self { node: Arc::new(Node { broker, options, metrics, requests, waits, fetches, replies }) }
+    }
+
+    /// Adds this server's metrics, with names that start `kafka_`.
+    pub fn register_metrics(&self, registry: &mut Registry) {
+        self.node.metrics.register(registry);
+    }
+
+    /// Serves until `stop` is cancelled, and returns once every connection has answered what it had
+    /// queued or has run out of time for that.
+    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
+        let mut connections = JoinSet::new();
+        stop.run_until_cancelled(self.accept(listener, &stop, &mut connections)).await;
+
+        let drained = async { while connections.join_next().await.is_some() {} };
+        if tokio::time::timeout(SHUTDOWN_GRACE, drained).await.is_err() {
+            warn!(
+                connections = connections.len(),
+                "closing Kafka connections that still have replies to send"
+            );
+            connections.shutdown().await;
+        }
+    }
+
+    async fn accept(&self, listener: TcpListener, stop: &CancellationToken, connections: &mut JoinSet<()>) {
+        let mut is_failing = false;
+        loop {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                Some(ended) = connections.join_next() => {
+                    if let Err(error) = ended {
+                        error!("a Kafka connection was lost: {error}");
+                    }
+                    continue;
+                }
+            };
+            match accepted {
+                Ok((socket, peer)) => {
+                    is_failing = false;
+                    // A token of its own spares each connection a lock shared with all the others.
+                    connections.spawn(connection::serve(self.node.clone(), socket, peer, stop.child_token()));
+                }
+                // Usually the process is out of descriptors, which lasts until a connection closes.
+                Err(error) => {
+                    if !std::mem::replace(&mut is_failing, true) {
+                        warn!("cannot accept Kafka connections, and will keep trying: {error}");
+                    }
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
+                }
+            }
+        }
+    }
+}

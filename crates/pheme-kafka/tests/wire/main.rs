@@ -1,0 +1,13 @@
+//! The Kafka protocol as a client sees it: over loopback, against a real broker on a test disk.
+
+mod admin;
+mod bad_input;
+mod connections;
+mod fetch;
+mod metadata;
+mod offsets;
+mod produce;
+mod retired;
+mod slow_clients;
+mod support;
+mod versions;

@@ -1,0 +1,29 @@
+//! A server to test, a typed client, and shorthands for common requests.
+
+mod client;
+mod log;
+mod messages;
+mod server;
+
+use std::time::Duration;
+
+pub(crate) use self::client::{Client, announcing, frame, framed};
+pub(crate) use self::log::take_warnings;
+pub(crate) use self::messages::*;
+pub(crate) use self::server::TestServer;
+
+/// Reached only when a test fails.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.expect("this should have happened by now")
+}
+
+pub(crate) async fn eventually(mut is_so: impl AsyncFnMut() -> bool) {
+    in_time(async {
+        while !is_so().await {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    })
+    .await;
+}
