@@ -1,0 +1,1 @@
+//! A mixed workload, interrupted at each of its writes and syncs in turn.
