@@ -126,12 +126,9 @@ async fn every_version_finds_where_an_epoch_ended() {
     client.produce(&topic, batch(&["c"])).await;
     let second = leader_epoch(&mut client, &topic).await;
     assert_eq!(client.list_offset(&topic, LATEST).await.leader_epoch, second);
-    // A restart of the only node may or may not begin a new epoch.
-    let end_of_first = if second > first { 2 } else { 3 };
+    assert!(second > first);
     for version in client.versions(ApiKey::OffsetForLeaderEpoch).await {
-        for (asked, expected) in
-            [(first, (first, end_of_first)), (second, (second, 3)), (second + 1, (-1, -1))]
-        {
+        for (asked, expected) in [(first, (first, 2)), (second, (second, 3)), (second + 1, (-1, -1))] {
             let response = client.call(version, &epoch_request(&topic, asked)).await;
             let found = &response.topics[0].partitions[0];
             assert_eq!((found.error_code, (found.leader_epoch, found.end_offset)), (0, expected));

@@ -37,6 +37,13 @@ struct Reading<'a> {
     charge: Charge<'a>,
 }
 
+impl Reading<'_> {
+    fn push_error(&mut self, error: ResponseError) {
+        self.partitions.push(Err(error));
+        self.is_final = true;
+    }
+}
+
 pub(super) async fn answer(context: Context<'_>, request: FetchRequest) -> Records<'_> {
     // Epochs 0 and -1 begin and end a session. Any other continues one.
     if !(-1..=0).contains(&request.session_epoch) {
@@ -81,28 +88,32 @@ async fn read<'a>(context: &Context<'a>, sources: &[Source], max_bytes: usize) -
     let mut charge = budget.charge();
     charge.grow_to(allowed_bytes).await;
 
-    let max_bytes = max_bytes.min(allowed_bytes);
+    let mut room_bytes = max_bytes.min(allowed_bytes);
     let mut reading =
         Reading { partitions: Vec::with_capacity(sources.len()), bytes: 0, is_final: false, charge };
     for source in sources {
-        let fetched = match *source {
-            Ok(cursor) => {
-                let limit = ReadLimit {
-                    max_bytes: cursor.max_bytes.min(max_bytes.saturating_sub(reading.bytes)),
-                    // Otherwise a batch over the limits would stop its consumer for good.
-                    at_least_one: reading.bytes == 0,
-                };
-                let fetched = context.broker.fetch(cursor.partition, cursor.offset, limit).await;
-                reading.is_final |= fetched.as_ref().is_ok_and(|fetched| stops_short(fetched, cursor, limit));
-                fetched.map_err(errors::of_read)
+        let cursor = match *source {
+            Ok(cursor) => cursor,
+            Err(error) => {
+                reading.push_error(error);
+                continue;
             }
-            Err(error) => Err(error),
         };
-        match &fetched {
-            Ok(fetched) => reading.bytes += records_bytes(fetched),
-            Err(_) => reading.is_final = true,
+        // The first batch is exempt from the limits, or a large one would stop its consumer for good.
+        let limit =
+            ReadLimit { max_bytes: cursor.max_bytes.min(room_bytes), at_least_one: reading.bytes == 0 };
+        match context.broker.fetch(cursor.partition, cursor.offset, limit).await {
+            Ok(fetched) => {
+                let (bytes, has_more) = (records_bytes(&fetched), stops_short(&fetched, cursor, limit));
+                // Trying to fill the last gap would cost a disk read for each remaining partition.
+                let is_full = has_more && room_bytes < cursor.max_bytes;
+                room_bytes = if is_full { 0 } else { room_bytes.saturating_sub(bytes) };
+                reading.bytes += bytes;
+                reading.is_final |= has_more;
+                reading.partitions.push(Ok(fetched));
+            }
+            Err(error) => reading.push_error(errors::of_read(error)),
         }
-        reading.partitions.push(fetched);
     }
     reading.charge.set(reading.bytes);
     reading
