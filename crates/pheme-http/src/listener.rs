@@ -1,0 +1,37 @@
+//! Accepts connections and runs each under the bounds in `limits`, which `axum::serve` cannot set.
+
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::limits::{CONNECTIONS_MAX, REQUEST_HEAD_MAX_BYTES, REQUEST_HEAD_TIMEOUT};
+use crate::{Status, routes};
+
+/// Answers requests until the future is dropped, which closes every connection.
+/// No request changes anything, so there is nothing to drain.
+pub async fn serve(mut listener: TcpListener, status: Status) {
+    let service = TowerToHyperService::new(routes::router(status));
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_HEAD_TIMEOUT)
+        .max_buf_size(REQUEST_HEAD_MAX_BYTES);
+
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            // axum's `accept` logs nothing and retries, pausing when descriptors run out.
+            (stream, peer) = Listener::accept(&mut listener), if connections.len() < CONNECTIONS_MAX => {
+                let connection = http.serve_connection(TokioIo::new(stream), service.clone());
+                connections.spawn(async move {
+                    if let Err(error) = connection.await {
+                        tracing::debug!(%peer, %error, "closed an HTTP connection");
+                    }
+                });
+            }
+            Some(_) = connections.join_next() => {}
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Every reason for the process to give up: one sentence that says what to do, and an exit status.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use pheme_storage::StorageError;
+
+use crate::key::KeyError;
+use crate::listeners::ListenError;
+use crate::settings::FileError;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("cannot start threads or catch signals ({0}); raise this process's resource limits")]
+    Process(io::Error),
+    #[error("stopped at once on a second signal; the next start recovers the store")]
+    Interrupted,
+    #[error(transparent)]
+    Usage(#[from] clap::Error),
+    #[error("the configuration file {path:?} {error}")]
+    ConfigFile { path: PathBuf, error: FileError },
+    #[error(
+        "the store was created with {stored} shards and cannot change to {wanted}; leave out --shards, or choose a new --data-dir"
+    )]
+    ShardsDiffer { wanted: u16, stored: u16 },
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(
+        "cannot use the data folder {folder:?} ({error}); make it writable, or choose another with --data-dir"
+    )]
+    Unusable { folder: PathBuf, error: StorageError },
+    #[error("another server is using {folder:?}; stop it, or give this one its own --name or --data-dir")]
+    Locked { folder: PathBuf },
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    #[error(
+        "{key_file:?} is not the key of the store in {folder:?}; give --key-file the key that the store was created with"
+    )]
+    WrongKey { folder: PathBuf, key_file: PathBuf },
+    #[error("{file:?} is damaged ({reason}); restore the data folder from a backup")]
+    Damaged { file: PathBuf, reason: String },
+    #[error("the store in {folder:?} was written by a newer Pheme; upgrade this one")]
+    NewerFormat { folder: PathBuf },
+    #[error("the store failed while running ({0}); check the disk, then start the server again")]
+    StoreFailed(StorageError),
+}
+
+impl Failure {
+    /// Prints the failure and gives the status to exit with.
+    pub(crate) fn report(self) -> ExitCode {
+        // If the message cannot be written, the status is all that is left to tell.
+        let _ = match &self {
+            Self::Usage(error) => error.print(),
+            other => writeln!(io::stderr(), "error: {other}"),
+        };
+        self.status().into()
+    }
+
+    /// Supervisors act on these numbers; `docs/configuration.md` lists them.
+    fn status(&self) -> u8 {
+        match self {
+            // clap delivers --help and --version as errors.
+            Self::Usage(error) if !error.use_stderr() => 0,
+            Self::Process(_) | Self::Interrupted => 1,
+            Self::Usage(_)
+            | Self::ConfigFile { .. }
+            | Self::ShardsDiffer { .. }
+            | Self::Listen(ListenError::BeyondLoopback { .. }) => 2,
+            Self::Listen(_) => 3,
+            Self::Unusable { .. } => 4,
+            Self::Locked { .. } => 5,
+            Self::Key(_) => 6,
+            Self::WrongKey { .. } => 7,
+            Self::Damaged { .. } => 8,
+            Self::NewerFormat { .. } => 9,
+            Self::StoreFailed(_) => 10,
+        }
+    }
+}

@@ -1,1 +1,0 @@
-//! The Pheme message broker.

@@ -1,0 +1,130 @@
+//! Resolves, checks and binds the listeners' addresses.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::process::announce;
+use crate::settings::{ListenAddress, Settings};
+
+const DEFAULT_HOST: &str = "127.0.0.1";
+const KAFKA: Protocol = Protocol { flag: "kafka", default_port: 9092 };
+const HTTP: Protocol = Protocol { flag: "http", default_port: 8080 };
+
+/// Room for every client that reconnects while the store is still recovering. The kernel may grant less.
+const BACKLOG_CONNECTIONS: u32 = 4096;
+
+/// Why a listener could not start.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ListenError {
+    #[error("the host {host:?} does not resolve ({source}); give --{flag} another name or an IP address")]
+    Unresolved { flag: &'static str, host: String, source: io::Error },
+    #[error(
+        "--{flag} {address} is beyond loopback, where anyone could connect without logging in; \
+         add --allow-anonymous if that network is trusted"
+    )]
+    BeyondLoopback { flag: &'static str, address: SocketAddr },
+    #[error("{address} is taken; stop the program that listens there, or choose another port with --{flag}")]
+    Taken { flag: &'static str, address: SocketAddr },
+    #[error(
+        "cannot listen on {address} ({source}); give --{flag} an address of this machine and a port that \
+         this user may open"
+    )]
+    Unusable { flag: &'static str, address: SocketAddr, source: io::Error },
+}
+
+/// The bound sockets; `None` for a listener that is off.
+pub(crate) struct Listeners {
+    pub(crate) kafka: Option<TcpListener>,
+    pub(crate) http: Option<TcpListener>,
+}
+
+impl Listeners {
+    /// Checks every address, then binds each and prints it.
+    pub(crate) fn bind(settings: &Settings) -> Result<Self, ListenError> {
+        let kafka = KAFKA.resolve(settings.kafka.as_ref(), settings)?;
+        let http = HTTP.resolve(settings.http.as_ref(), settings)?;
+        Ok(Self {
+            kafka: kafka.map(|address| KAFKA.bind(address)).transpose()?,
+            http: http.map(|address| HTTP.bind(address)).transpose()?,
+        })
+    }
+}
+
+struct Protocol {
+    flag: &'static str,
+    default_port: u16,
+}
+
+impl Protocol {
+    fn resolve(
+        &self,
+        given: Option<&ListenAddress>,
+        settings: &Settings,
+    ) -> Result<Option<SocketAddr>, ListenError> {
+        let flag = self.flag;
+        let (host, port) = match given {
+            Some(ListenAddress::Off) => return Ok(None),
+            Some(ListenAddress::On { host, port }) => (host.as_deref(), *port),
+            None => (None, None),
+        };
+        let host = host.unwrap_or(DEFAULT_HOST);
+        let port = port.unwrap_or(if settings.auto_ports { 0 } else { self.default_port });
+
+        // IPv4 first: `localhost` often lists ::1 too, even in a container that has no IPv6.
+        let address = (host, port)
+            .to_socket_addrs()
+            .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::NotFound.into()))
+            .map_err(|source| ListenError::Unresolved { flag, host: host.to_owned(), source })?;
+        if address.ip().to_canonical().is_loopback() || settings.allow_anonymous {
+            Ok(Some(address))
+        } else {
+            Err(ListenError::BeyondLoopback { flag, address })
+        }
+    }
+
+    fn bind(&self, address: SocketAddr) -> Result<TcpListener, ListenError> {
+        let flag = self.flag;
+        let (listener, bound) = listen(address).map_err(|source| match source.kind() {
+            ErrorKind::AddrInUse => ListenError::Taken { flag, address },
+            _ => ListenError::Unusable { flag, address, source },
+        })?;
+        announce(flag, bound);
+        Ok(listener)
+    }
+}
+
+fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // A restart must not wait for the last run's connections to leave TIME_WAIT.
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let bound = socket.local_addr()?;
+    Ok((socket.listen(BACKLOG_CONNECTIONS)?, bound))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::settings::Command;
+
+    fn addresses(flags: &[&str]) -> [String; 2] {
+        let Command::Serve(settings) = Command::parse_from(["pheme", "serve"].iter().chain(flags));
+        [KAFKA.resolve(settings.kafka.as_ref(), &settings), HTTP.resolve(settings.http.as_ref(), &settings)]
+            .map(|address| address.unwrap().unwrap().to_string())
+    }
+
+    #[test]
+    fn what_an_address_leaves_out_is_loopback_and_the_usual_port() {
+        assert_eq!(addresses(&[]), ["127.0.0.1:9092", "127.0.0.1:8080"]);
+        assert_eq!(addresses(&["--kafka=9093", "--http=[::1]"]), ["127.0.0.1:9093", "[::1]:8080"]);
+    }
+
+    #[test]
+    fn auto_ports_leaves_a_given_port_alone() {
+        assert_eq!(addresses(&["--auto-ports", "--kafka=9093"]), ["127.0.0.1:9093", "127.0.0.1:0"]);
+    }
+}

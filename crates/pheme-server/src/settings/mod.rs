@@ -1,0 +1,162 @@
+//! Every setting, declared once. A field of [`Settings`] is a flag, and by that alone also a
+//! `PHEME_*` variable and a key of the configuration file.
+
+mod address;
+mod file;
+mod sources;
+
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
+use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
+use pheme_broker::BrokerOptions;
+use pheme_broker::limits::TOPIC_MAX_PARTITIONS;
+
+pub(crate) use address::{Advertised, ListenAddress};
+pub(crate) use file::FileError;
+pub(crate) use sources::{load, warn_of_misspelt_variables};
+
+/// A durable, encrypted message broker that stock Kafka clients use.
+#[derive(Debug, Parser)]
+#[command(name = "pheme", version)]
+pub(crate) enum Command {
+    /// Run a broker
+    ///
+    /// Each flag is also a variable and a key of the TOML file. A flag beats a variable, and a variable
+    /// beats the file.
+    #[command(mut_args = sources::with_variable)]
+    Serve(Settings),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Settings {
+    /// A name for this server, which gives it a default data folder of its own
+    #[arg(long, value_parser = server_name)]
+    pub(crate) name: Option<String>,
+
+    /// A TOML file whose keys are these flags' names
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(crate) config: Option<PathBuf>,
+
+    /// Where the data is kept [default: pheme-data, or pheme-data-NAME]
+    #[arg(long, value_name = "DIR", value_parser = path())]
+    data_dir: Option<PathBuf>,
+
+    /// The key that the data is encrypted with; created if the store is new [default: a file in your
+    /// configuration folder]
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(crate) key_file: Option<PathBuf>,
+
+    /// Where Kafka clients connect: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) kafka: Option<ListenAddress>,
+
+    /// The address that Kafka clients are told to use, behind NAT or a proxy [default: the one they reached]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) kafka_advertise: Option<Advertised>,
+
+    /// Where /readyz and /metrics are served: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) http: Option<ListenAddress>,
+
+    /// Give a free port to each listener whose port is not set
+    #[arg(long, switch = false)]
+    pub(crate) auto_ports: bool,
+
+    /// Allow addresses beyond loopback, where anyone who can connect may read, write and delete
+    #[arg(long, switch = false)]
+    pub(crate) allow_anonymous: bool,
+
+    /// How many replicated logs the partitions are spread over; fixed at the first start [default: 6]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=256))]
+    pub(crate) shards: Option<u16>,
+
+    /// Partitions of a topic that is created without a count
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..=i64::from(TOPIC_MAX_PARTITIONS)))]
+    #[arg(default_value_t = BrokerOptions::default().default_partitions)]
+    default_partitions: u32,
+
+    /// Create a topic when a client first asks for it
+    #[arg(long, switch = BrokerOptions::default().auto_create_topics)]
+    auto_create_topics: bool,
+
+    /// The least severe messages that are logged, to standard error
+    #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
+    pub(crate) log_level: LogLevel,
+
+    // Listeners that do not exist are off, so a script may say so.
+    #[arg(long, hide = true, value_parser = only_off)]
+    mqtt: Option<()>,
+    #[arg(long, hide = true, value_parser = only_off)]
+    rpc: Option<()>,
+    #[arg(long, hide = true, value_parser = only_off)]
+    peer: Option<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogLevel {
+    Error,
+    #[value(alias = "warning")]
+    Warn,
+    Info,
+    Debug,
+}
+
+impl Settings {
+    pub(crate) fn data_dir(&self) -> PathBuf {
+        match (&self.data_dir, &self.name) {
+            (Some(folder), _) => folder.clone(),
+            (None, Some(name)) => format!("pheme-data-{name}").into(),
+            (None, None) => "pheme-data".into(),
+        }
+    }
+
+    pub(crate) fn broker_options(&self) -> BrokerOptions {
+        let defaults = BrokerOptions::default();
+        BrokerOptions {
+            shards: self.shards.unwrap_or(defaults.shards),
+            default_partitions: self.default_partitions,
+            auto_create_topics: self.auto_create_topics,
+            ..defaults
+        }
+    }
+}
+
+trait Switch {
+    /// A flag that means "true" alone and also takes a value, so that it can undo a variable or the file.
+    fn switch(self, default: bool) -> Self;
+}
+
+impl Switch for clap::Arg {
+    fn switch(self, default: bool) -> Self {
+        self.action(ArgAction::Set)
+            .value_name("BOOL")
+            .value_parser(BoolishValueParser::new())
+            .hide_possible_values(true)
+            .num_args(0..=1)
+            .default_missing_value("true")
+            .default_value(if default { "true" } else { "false" })
+    }
+}
+
+/// A path, with a leading `~` as the home folder: no shell does that for a file or after `=`.
+fn path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match path.strip_prefix("~") {
+        Ok(rest) => dirs::home_dir().map(|home| home.join(rest)).ok_or("there is no home folder for ~"),
+        Err(_) => Ok(path),
+    })
+}
+
+/// The name becomes part of a folder's name, so it holds nothing that a path gives meaning to.
+fn server_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    if (1..=64).contains(&text.len()) && text.chars().all(allowed) {
+        Ok(text.to_owned())
+    } else {
+        Err("a name has 1 to 64 letters, digits, dots, dashes and underscores")
+    }
+}
+
+fn only_off(text: &str) -> Result<(), &'static str> {
+    if text == "off" { Ok(()) } else { Err("this version has no such listener, so only `off` is accepted") }
+}
