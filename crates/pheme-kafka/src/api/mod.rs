@@ -11,6 +11,7 @@ mod delete_topics;
 mod describe_configs;
 mod errors;
 mod fetch;
+mod group;
 mod init_producer_id;
 mod lookup;
 mod metadata;
@@ -26,6 +27,7 @@ use futures_util::future::BoxFuture;
 use kafka_protocol::messages::ApiKey;
 
 use self::Handler::{Pipelined, Sequential, Waiting};
+use self::group::{coordinator, inspect, membership, offset_commit, offset_fetch};
 pub(crate) use self::reply::Reply;
 pub(crate) use self::request::{Context, Queued, Request};
 use crate::fault::Fault;
@@ -41,6 +43,15 @@ pub(crate) static APIS: &[Api] = &[
     api(ApiKey::Fetch,                4..=18, LIST,  Waiting(|r| r.answer(fetch::answer))),
     api(ApiKey::ListOffsets,          0..=7,  LIST,  Sequential(|r| r.answer_retired(offsets::list))),
     api(ApiKey::Metadata,             0..=13, LIST,  Sequential(|r| r.answer(metadata::answer))),
+    api(ApiKey::OffsetCommit,         2..=10, LIST,  Pipelined(|r| r.queue(offset_commit::queue))),
+    api(ApiKey::OffsetFetch,          1..=10, LIST,  Sequential(|r| r.answer(offset_fetch::answer))),
+    api(ApiKey::FindCoordinator,      0..=6,  LIST,  Sequential(|r| r.answer(coordinator::find))),
+    api(ApiKey::JoinGroup,            0..=9,  LIST,  Waiting(|r| r.answer(membership::join))),
+    api(ApiKey::Heartbeat,            0..=4,  SMALL, Sequential(|r| r.answer(membership::heartbeat))),
+    api(ApiKey::LeaveGroup,           0..=5,  LIST,  Sequential(|r| r.answer(membership::leave))),
+    api(ApiKey::SyncGroup,            0..=5,  LIST,  Waiting(|r| r.answer(membership::sync))),
+    api(ApiKey::DescribeGroups,       0..=6,  LIST,  Sequential(|r| r.answer(inspect::describe))),
+    api(ApiKey::ListGroups,           0..=5,  SMALL, Sequential(|r| r.answer(inspect::list))),
     api(ApiKey::ApiVersions,          0..=4,  SMALL, Sequential(api_versions::negotiate)),
     api(ApiKey::CreateTopics,         2..=7,  LIST,  Sequential(|r| r.answer(create_topics::answer))),
     api(ApiKey::DeleteTopics,         1..=6,  LIST,  Sequential(|r| r.answer(delete_topics::answer))),

@@ -4,6 +4,7 @@ mod admin;
 mod bad_input;
 mod connections;
 mod fetch;
+mod groups;
 mod metadata;
 mod offsets;
 mod produce;
