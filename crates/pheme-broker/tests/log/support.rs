@@ -9,14 +9,16 @@ use pheme_broker::{
     Timestamp, Topic, TopicConfig,
 };
 use pheme_storage::{Disk, StorageError, StoreOptions, StoreSetup, TestDisk};
+use tokio::time::Instant;
 
 /// A record as read back: offset, key and value.
 pub(crate) type Row = (i64, String, Option<String>);
 
-/// The test's time of day, which goes on across restarts.
-pub(crate) fn clock() -> Clock {
-    thread_local!(static CLOCK: Clock = Clock::starting_at(Timestamp(1_700_000_000_000)));
-    CLOCK.with(Clock::clone)
+/// A time of day that follows the runtime's virtual time, and so goes on across restarts.
+fn clock() -> Clock {
+    thread_local!(static ORIGIN: Instant = Instant::now());
+    let elapsed = ORIGIN.with(Instant::elapsed);
+    Clock::starting_at(Timestamp(1_700_000_000_000 + elapsed.as_millis() as i64))
 }
 
 pub(crate) fn tiny(disk: &TestDisk) -> StoreSetup {

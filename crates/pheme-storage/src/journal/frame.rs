@@ -30,6 +30,8 @@ pub(super) struct Header {
     pub(super) salt: u64,
     /// Where the commit that holds this frame begins. All before that was durable when it was written.
     pub(super) commit_start: u32,
+    /// The file's durable length when this was written. A journal file never shrinks.
+    pub(super) file_size: u32,
     pub(super) kind: Kind,
     pub(super) records_bytes: u32,
 }
@@ -44,16 +46,16 @@ impl Header {
         out.put_u64_le(self.salt);
         out.put_u32_le(self.commit_start);
         out.put_u32_le(self.records_bytes);
-        out.put_u64_le(self.kind as u64);
+        out.put_u32_le(self.file_size);
+        out.put_u32_le(self.kind as u32);
     }
 
     fn decode(mut bytes: &[u8]) -> Option<Self> {
         let (file, salt) = (bytes.get_u64_le(), bytes.get_u64_le());
-        let (commit_start, records_bytes, code) =
-            (bytes.get_u32_le(), bytes.get_u32_le(), bytes.get_u64_le());
+        let [commit_start, records_bytes, file_size, code] = std::array::from_fn(|_| bytes.get_u32_le());
         let kind =
-            [Kind::Records, Kind::Opening, Kind::Continued].into_iter().find(|&kind| kind as u64 == code)?;
-        Some(Self { file, salt, commit_start, kind, records_bytes })
+            [Kind::Records, Kind::Opening, Kind::Continued].into_iter().find(|&kind| kind as u32 == code)?;
+        Some(Self { file, salt, commit_start, file_size, kind, records_bytes })
     }
 }
 

@@ -2,11 +2,12 @@
 //!
 //! Replay follows frames until one does not open. What that means depends on what else is found:
 //!
-//! | Also found                                                | Meaning                  | Action |
-//! |-----------------------------------------------------------|--------------------------|--------|
-//! | a frame of a later commit, in this file or the next       | it had been synced       | stop   |
-//! | the checkpoint saw the journal durable past it            | it had been synced       | stop   |
-//! | neither: old contents, zeros, or parts of the same commit | a torn, unsynced write   | go on from there |
+//! | Also found                                                | Meaning            | Action           |
+//! |-----------------------------------------------------------|--------------------|------------------|
+//! | a frame of a later commit, in this file or the next       | it had been synced | stop             |
+//! | the checkpoint saw the journal durable past it            | it had been synced | stop             |
+//! | the file is shorter than an earlier frame says it was     | it was cut         | stop             |
+//! | only old contents, zeros, or parts of the same commit     | a torn write       | go on from there |
 
 use super::frame::{FrameReader, Kind};
 use super::{Location, Position, file_name};
@@ -48,11 +49,18 @@ fn replay_file(
     end: &mut Position,
     visit: &mut impl FnMut(Location, &[u8]) -> Result<()>,
 ) -> Result<bool> {
+    let (size, cut_short) = (reader.size, StorageError::damaged(&reader.name, "it is cut short"));
+    if size < end.offset {
+        return Err(cut_short);
+    }
     while let Some(frame) = reader.frame_at(end.offset)? {
         let header = frame.header;
         if header.salt != end.salt && header.kind != Kind::Opening {
             // What an earlier run's torn commit left beyond the point where a later run resumed.
             break;
+        }
+        if size < header.file_size {
+            return Err(cut_short);
         }
         for (record, bytes) in (0..).zip(frame.records()) {
             visit(Location { file: end.file, frame: end.offset, record }, bytes)?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::frame::{self, Header, Kind};
 use super::{Location, Position, Record, Shared, file_name};
-use crate::disk::{self, Buffer, DiskFile, FOLDER};
+use crate::disk::{self, Buffer, DiskFile, FOLDER, PAGE_BYTES};
 use crate::error::{During, Result, StorageError};
 use crate::keys::{Purpose, Seal, fresh_salt};
 
@@ -127,7 +127,8 @@ impl Writer {
 
     fn header(&self, kind: Kind, records_bytes: usize) -> Header {
         let Position { file, salt, offset, .. } = self.end;
-        Header { file, salt, commit_start: offset, kind, records_bytes: records_bytes as u32 }
+        let file_size = self.file_size as u32 / PAGE_BYTES as u32 * PAGE_BYTES as u32;
+        Header { file, salt, commit_start: offset, file_size, kind, records_bytes: records_bytes as u32 }
     }
 
     fn write_and_sync(&mut self) -> Result<()> {
