@@ -1,20 +1,24 @@
 //! Versions that Kafka 4 and `kafka_protocol` have dropped, and that some clients send whatever a broker
 //! advertises. Each is translated to and from the current types, so handlers know nothing of them.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use bytes::BufMut;
 use futures_util::FutureExt;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
 use kafka_protocol::messages::{
-    DescribeConfigsRequest, DescribeConfigsResponse, ListOffsetsRequest, ListOffsetsResponse, TopicName,
+    DescribeConfigsRequest, DescribeConfigsResponse, GroupId, ListOffsetsRequest, ListOffsetsResponse,
+    OffsetCommitRequest, OffsetCommitResponse, TopicName,
 };
 use kafka_protocol::protocol::buf::ByteBuf;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Message, StrBytes, VersionRange};
 
 use super::describe_configs::DEFAULT;
 use super::reply::{Envelope, IntoReply, Reply};
-use super::{Context, Request, Work};
+use super::{Context, Queued, Request, Work};
 use crate::fault::Fault;
 
 /// A request that can also be read in the version before its oldest.
@@ -85,6 +89,40 @@ impl RetiredResponse for DescribeConfigsResponse {
     }
 }
 
+/// Older Sarama commits in version 1 unless it is given a retention time.
+impl RetiredRequest for OffsetCommitRequest {
+    fn decode_retired(source: &mut impl ByteBuf) -> Result<Self> {
+        let request = Self::default()
+            .with_group_id(GroupId(get_string(source)?))
+            .with_generation_id_or_member_epoch(source.try_get_i32()?)
+            .with_member_id(get_string(source)?);
+        let topics = get_array(source, |source| {
+            let name = TopicName(get_string(source)?);
+            let partitions = get_array(source, |source| {
+                let partition = OffsetCommitRequestPartition::default()
+                    .with_partition_index(source.try_get_i32()?)
+                    .with_committed_offset(source.try_get_i64()?);
+                let _commit_time = source.try_get_i64()?;
+                Ok(partition.with_committed_metadata(get_nullable_string(source)?))
+            })?;
+            Ok(OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions))
+        })?;
+        Ok(request.with_topics(topics))
+    }
+}
+
+impl RetiredResponse for OffsetCommitResponse {
+    fn encode_retired(&self, frame: &mut Vec<u8>) {
+        put_array(frame, &self.topics, |frame, topic| {
+            put_string(frame, Some(&topic.name));
+            put_array(frame, &topic.partitions, |frame, partition| {
+                frame.put_i32(partition.partition_index);
+                frame.put_i16(partition.error_code);
+            });
+        });
+    }
+}
+
 impl<'a> Request<'a> {
     /// Like [`answer`](Self::answer), for a call that is also served in a retired version.
     pub(super) fn answer_retired<Body, Answering>(
@@ -96,6 +134,21 @@ impl<'a> Request<'a> {
         Answering: Future<Output: RetiredResponse> + Send,
     {
         self.answer(|context, OrRetired(body)| handler(context, body).map(OrRetired))
+    }
+
+    /// Like [`queue`](Self::queue), for a call that is also served in a retired version.
+    pub(super) fn queue_retired<Body, Queueing, Answering>(
+        self,
+        handler: impl FnOnce(Context<'a>, Body) -> Queueing + Send + 'a,
+    ) -> Work<'a, Queued<'a>>
+    where
+        Body: RetiredRequest + Send,
+        Queueing: Future<Output = Answering> + Send,
+        Answering: Future<Output: RetiredResponse> + Send + 'a,
+    {
+        self.queue(|context, OrRetired(body)| {
+            handler(context, body).map(|answering| answering.map(OrRetired))
+        })
     }
 }
 
@@ -138,8 +191,14 @@ fn get_array<B: ByteBuf, T>(source: &mut B, get: impl Fn(&mut B) -> Result<T>) -
 }
 
 fn get_string(source: &mut impl ByteBuf) -> Result<StrBytes> {
-    let length = usize::try_from(source.try_get_i16()?)?;
-    Ok(StrBytes::from_utf8(source.try_get_bytes(length)?)?)
+    get_nullable_string(source)?.ok_or_else(|| anyhow!("a string is null"))
+}
+
+fn get_nullable_string(source: &mut impl ByteBuf) -> Result<Option<StrBytes>> {
+    match source.try_get_i16()? {
+        -1 => Ok(None),
+        length => Ok(Some(StrBytes::from_utf8(source.try_get_bytes(length.try_into()?)?)?)),
+    }
 }
 
 fn put_array<T>(frame: &mut Vec<u8>, items: &[T], put: impl Fn(&mut Vec<u8>, &T)) {

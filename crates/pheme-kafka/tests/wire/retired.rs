@@ -1,6 +1,6 @@
 //! Versions that `kafka_protocol` cannot write, spelled out byte by byte.
 
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, GroupId, OffsetFetchRequest};
 
 use crate::support::*;
 
@@ -8,8 +8,9 @@ const ONE: &[u8] = &[0, 0, 0, 1];
 const EVENTS: &[u8] = b"\0\x06events";
 
 async fn assert_answer(client: &mut Client, key: ApiKey, request: &[&[u8]], response: &[&[u8]]) {
-    assert_eq!(*client.versions(key).await.start(), 0);
-    client.send_bytes(&framed(key, 0, &request.concat())).await;
+    let version = key.valid_versions().min - 1;
+    assert_eq!(*client.versions(key).await.start(), version);
+    client.send_bytes(&framed(key, version, &request.concat())).await;
     assert_eq!(client.receive_frame().await.unwrap()[4..], response.concat());
 }
 
@@ -41,5 +42,23 @@ async fn describe_configs_0_says_whether_a_value_is_the_default() {
         // No throttling, error or message; then read-only, default and not sensitive.
         let response = [&[0; 4], ONE, &[0; 4], &[2], EVENTS, ONE, key, value, &[1, is_default, 0]];
         assert_answer(&mut client, ApiKey::DescribeConfigs, &request, &response).await;
+    }
+}
+
+#[tokio::test]
+async fn offset_commit_1_is_stored_with_or_without_metadata() {
+    let server = TestServer::start().await;
+    server.topic("events", 1).await;
+    let mut client = server.client().await;
+    let everything = OffsetFetchRequest::default().with_group_id(GroupId("group".into())).with_topics(None);
+    let commits: [(i64, &[u8], &str); 2] = [(7, b"\0\x04note", "note"), (8, &[0xff; 2], "")];
+    for (offset, metadata, stored) in commits {
+        // No generation and no member; after the offset, no commit time.
+        let caller: &[u8] = b"\0\x05group\xff\xff\xff\xff\0\0";
+        let request = [caller, ONE, EVENTS, ONE, &[0; 4], &offset.to_be_bytes(), &[0xff; 8], metadata];
+        assert_answer(&mut client, ApiKey::OffsetCommit, &request, &[ONE, EVENTS, ONE, &[0; 6]]).await;
+
+        let found = client.call(7, &everything).await.topics.remove(0).partitions.remove(0);
+        assert_eq!((found.committed_offset, found.metadata.as_deref()), (offset, Some(stored)));
     }
 }

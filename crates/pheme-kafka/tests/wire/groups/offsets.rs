@@ -61,7 +61,7 @@ async fn what_any_version_commits_every_version_fetches() {
     let server = TestServer::start().await;
     let topic = server.topic("events", 2).await;
     let mut client = server.client().await;
-    for commit_version in client.versions(ApiKey::OffsetCommit).await {
+    for commit_version in 2..=*client.versions(ApiKey::OffsetCommit).await.end() {
         let offset = 100 + i64::from(commit_version);
         let mut request = commit_request(GROUP, &topic, offset);
         request.topics[0].partitions[0].committed_leader_epoch = 4;
@@ -86,7 +86,7 @@ async fn a_commit_with_default_fields_is_accepted_in_every_version() {
     let topic = server.topic("events", 1).await;
     let mut member = Member::alone(&server, "joined").await;
     // No generation, no member, no epoch, a retention time of -1, and metadata that is null or empty.
-    for version in member.client.versions(ApiKey::OffsetCommit).await {
+    for version in 2..=*member.client.versions(ApiKey::OffsetCommit).await.end() {
         for metadata in [None, Some(StrBytes::new())] {
             for mut request in [
                 commit_request(GROUP, &topic, 3),
