@@ -1,0 +1,120 @@
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::Kafka;
+
+pub(super) const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A server process, killed when dropped.
+pub(crate) struct Server {
+    child: Child,
+    report: BTreeMap<String, String>,
+    log: Option<JoinHandle<String>>,
+}
+
+/// How a server ended.
+#[derive(Debug)]
+pub(crate) struct Exit {
+    pub(crate) status: Option<i32>,
+    pub(crate) log: String,
+}
+
+impl Server {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let server = Self::spawn(command);
+        assert!(server.reports("ready"), "the server did not start: {:?}", server.wait());
+        server
+    }
+
+    pub(crate) fn refusal(command: &mut Command) -> Exit {
+        let server = Self::spawn(command);
+        assert!(!server.reports("ready"), "the server started");
+        server.wait()
+    }
+
+    /// Returns once the server is ready or has exited.
+    fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (output, log) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        let log = Some(thread::spawn(|| io::read_to_string(log).unwrap()));
+        let mut server = Self { child, report: BTreeMap::new(), log };
+        for line in BufReader::new(output).lines().map(Result::unwrap) {
+            let (label, value) = line.split_once(' ').unwrap();
+            server.report.insert(label.to_owned(), value.trim().to_owned());
+            if label == "ready" {
+                break;
+            }
+        }
+        server
+    }
+
+    pub(crate) fn reports(&self, label: &str) -> bool {
+        self.report.contains_key(label)
+    }
+
+    /// The value on the start-up line with this label.
+    pub(crate) fn reported(&self, label: &str) -> &str {
+        &self.report[label]
+    }
+
+    pub(crate) fn kafka(&self) -> Kafka {
+        Kafka::connect(self.reported("kafka"))
+    }
+
+    /// The whole response, from its status line on.
+    pub(crate) fn get(&self, path: &str) -> String {
+        let mut stream = TcpStream::connect(self.reported("http")).unwrap();
+        write!(stream, "GET {path} HTTP/1.1\r\nHost: pheme\r\nConnection: close\r\n\r\n").unwrap();
+        io::read_to_string(stream).unwrap()
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    pub(crate) fn signal(self, signal: Signal) -> Exit {
+        kill_process(self.pid(), signal).unwrap();
+        self.wait()
+    }
+
+    /// Stops the server, which must go cleanly, and returns its log.
+    pub(crate) fn stop(self) -> String {
+        let exit = self.signal(Signal::TERM);
+        assert_eq!(exit.status, Some(0), "{exit:?}");
+        exit.log
+    }
+
+    pub(crate) fn wait(mut self) -> Exit {
+        let deadline = Instant::now() + DEADLINE;
+        loop {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                return Exit { status: status.code(), log: self.log.take().unwrap().join().unwrap() };
+            }
+            assert!(Instant::now() < deadline, "the server did not exit");
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Exit {
+    /// Checks the status, and that one line of error has all of `words`.
+    #[track_caller]
+    pub(crate) fn expect(&self, status: i32, words: &[&str]) {
+        assert_eq!(self.status, Some(status), "{self:?}");
+        let errors: Vec<_> = self.log.lines().filter(|line| line.starts_with("error: ")).collect();
+        assert!(matches!(errors[..], [line] if words.iter().all(|word| line.contains(word))), "{self:?}");
+    }
+}
