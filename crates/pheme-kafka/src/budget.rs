@@ -46,9 +46,8 @@ impl Budget {
         self.limit_bytes.saturating_sub(self.state.lock().used_bytes)
     }
 
-    /// Whether at least half is free. Only that half is handed out on a client's word alone.
-    pub(crate) fn is_plentiful(&self) -> bool {
-        self.free_bytes() >= self.limit_bytes / 2
+    pub(crate) fn limit_bytes(&self) -> usize {
+        self.limit_bytes
     }
 
     /// Whether holders are in somebody's way, or about to be.
@@ -66,6 +65,10 @@ pub(crate) struct Charge<'a> {
 }
 
 impl Charge<'_> {
+    pub(crate) fn budget(&self) -> &Budget {
+        self.budget
+    }
+
     pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }

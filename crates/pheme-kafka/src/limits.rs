@@ -31,8 +31,8 @@ pub(crate) const CONCURRENT_CHANGES_MAX: usize = 500;
 /// What one `recv` may take. Requests and replies up to this size are charged to no budget, so they
 /// flow whatever other clients do.
 pub(crate) const UNCHARGED_MAX_BYTES: usize = 8 * KIB;
-/// A frame up to this size is given its whole allocation at once while memory is plentiful.
-pub(crate) const TRUSTED_FRAME_MAX_BYTES: usize = 2 * MIB;
+/// Covers what clients send by default. A larger frame counts as huge.
+pub(crate) const USUAL_FRAME_MAX_BYTES: usize = 2 * MIB;
 /// Requests that await their sync.
 pub(crate) const PIPELINE_MAX_REQUESTS: usize = 1024;
 /// No further request is read while those that await their sync weigh this much.
@@ -53,9 +53,11 @@ pub(crate) const COPIED_BATCH_MAX_BYTES: usize = 4 * KIB;
 // The node.
 
 /// Requests from their first bytes until the broker has taken them.
-pub(crate) const REQUESTS_BUDGET_BYTES: usize = 32 * MIB;
+pub(crate) const REQUESTS_BUDGET_BYTES: usize = 24 * MIB;
+/// The same for huge requests, a few of which would otherwise hold up all others.
+pub(crate) const HUGE_REQUESTS_BUDGET_BYTES: usize = 16 * MIB;
 /// Requests that wait for other clients, such as long polls.
-pub(crate) const WAITS_BUDGET_BYTES: usize = 16 * MIB;
+pub(crate) const WAITS_BUDGET_BYTES: usize = 8 * MIB;
 /// Fetch replies from their read until they are written.
 pub(crate) const FETCHES_BUDGET_BYTES: usize = 32 * MIB;
 /// Other replies that a client's socket would not take.

@@ -12,8 +12,8 @@ use tracing::{error, warn};
 use crate::budget::Budget;
 use crate::connection;
 use crate::limits::{
-    ACCEPT_RETRY_DELAY, FETCHES_BUDGET_BYTES, REPLIES_BUDGET_BYTES, REQUESTS_BUDGET_BYTES, SHUTDOWN_GRACE,
-    WAITS_BUDGET_BYTES,
+    ACCEPT_RETRY_DELAY, FETCHES_BUDGET_BYTES, HUGE_REQUESTS_BUDGET_BYTES, REPLIES_BUDGET_BYTES,
+    REQUESTS_BUDGET_BYTES, SHUTDOWN_GRACE, WAITS_BUDGET_BYTES,
 };
 use crate::metrics::Metrics;
 
@@ -37,6 +37,7 @@ pub(crate) struct Node {
     pub(crate) metrics: Metrics,
     // Separate budgets, so that writers, readers and long polls never wait for each other.
     pub(crate) requests: Budget,
+    pub(crate) huge_requests: Budget,
     pub(crate) waits: Budget,
     pub(crate) fetches: Budget,
     pub(crate) replies: Budget,
@@ -46,11 +47,18 @@ impl KafkaServer {
     /// A server that does nothing until [`serve`](Self::serve) is called.
     pub fn new(broker: Broker, options: KafkaOptions) -> Self {
         let metrics = Metrics::new();
-        let requests = Budget::new(REQUESTS_BUDGET_BYTES, metrics.buffered_bytes("requests"));
-        let waits = Budget::new(WAITS_BUDGET_BYTES, metrics.buffered_bytes("waits"));
-        let fetches = Budget::new(FETCHES_BUDGET_BYTES, metrics.buffered_bytes("fetches"));
-        let replies = Budget::new(REPLIES_BUDGET_BYTES, metrics.buffered_bytes("replies"));
-        Self { node: Arc::new(Node { broker, options, metrics, requests, waits, fetches, replies }) }
+        let budget = |name, limit_bytes| Budget::new(limit_bytes, metrics.buffered_bytes(name));
+        let node = Node {
+            requests: budget("requests", REQUESTS_BUDGET_BYTES),
+            huge_requests: budget("huge_requests", HUGE_REQUESTS_BUDGET_BYTES),
+            waits: budget("waits", WAITS_BUDGET_BYTES),
+            fetches: budget("fetches", FETCHES_BUDGET_BYTES),
+            replies: budget("replies", REPLIES_BUDGET_BYTES),
+            broker,
+            options,
+            metrics,
+        };
+        Self { node: Arc::new(node) }
     }
 
     /// Adds this server's metrics, with names that start `kafka_`.

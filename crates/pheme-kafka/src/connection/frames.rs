@@ -13,7 +13,7 @@ use super::pace::Pace;
 use crate::api::{self, Api};
 use crate::budget::Charge;
 use crate::fault::Fault;
-use crate::limits::{PACE_INTERVAL, PRODUCE_REQUEST_MAX_BYTES, TRUSTED_FRAME_MAX_BYTES, UNCHARGED_MAX_BYTES};
+use crate::limits::{PACE_INTERVAL, PRODUCE_REQUEST_MAX_BYTES, UNCHARGED_MAX_BYTES, USUAL_FRAME_MAX_BYTES};
 use crate::server::Node;
 
 const LENGTH_BYTES: usize = 4;
@@ -66,11 +66,12 @@ impl<'a> Frames<'a> {
         if self.unread().is_empty() {
             (self.buffer, self.consumed_bytes) = (Vec::new(), 0);
         }
-        let mut charge = self.node.requests.charge();
+        let node = self.node;
+        let budget = if length <= USUAL_FRAME_MAX_BYTES { &node.requests } else { &node.huge_requests };
+        let mut charge = budget.charge();
         while bytes.len() < length {
-            let capacity = self.next_capacity(bytes.len(), length);
-            charge.grow_to(capacity).await;
-            self.extend(&mut bytes, capacity).await?;
+            reserve(&mut charge, bytes.len(), length).await;
+            self.extend(&mut bytes, &charge).await?;
         }
 
         self.node.metrics.count_request(position);
@@ -91,15 +92,9 @@ impl<'a> Frames<'a> {
         }
     }
 
-    /// A usual frame gets its whole allocation at once, so that it is never copied. A huge one, or any
-    /// when memory is scarce, gets no more than twice what the client has really sent.
-    fn next_capacity(&self, arrived_bytes: usize, length: usize) -> usize {
-        let trusted_bytes = if self.node.requests.is_plentiful() { TRUSTED_FRAME_MAX_BYTES } else { 0 };
-        length.min(trusted_bytes.max(2 * arrived_bytes))
-    }
-
-    /// Reads from the socket straight into `frame` until that is `length` long.
-    async fn extend(&mut self, frame: &mut Vec<u8>, length: usize) -> Result<(), Fault> {
+    /// Reads from the socket straight into `frame` until that is as long as has been charged for.
+    async fn extend(&mut self, frame: &mut Vec<u8>, charge: &Charge<'_>) -> Result<(), Fault> {
+        let length = charge.bytes();
         frame.reserve_exact(length - frame.len());
         let mut pace = Pace::default();
         poll_fn(|task| {
@@ -108,7 +103,7 @@ impl<'a> Frames<'a> {
                     Poll::Ready(Ok(bytes @ 1..)) => pace.moved(bytes),
                     Poll::Ready(_) => return Poll::Ready(Err(Fault::Truncated)),
                     Poll::Pending => {
-                        ready!(pace.poll_too_slow(task, &self.node.requests, length));
+                        ready!(pace.poll_too_slow(task, charge));
                         return Poll::Ready(Err(Fault::SlowRequest));
                     }
                 }
@@ -143,6 +138,22 @@ impl<'a> Frames<'a> {
         }
         self.buffer.shrink_to_fit();
         Poll::Pending
+    }
+}
+
+/// Grows `charge` for the next stretch of a frame of `length`, in one of three ways.
+///
+/// - While half the budget is free, a usual frame is taken at its word, and so is never copied.
+/// - Otherwise it gets twice what has arrived, so that an announcement costs others little.
+/// - The last quarter goes only to whole frames. If all frames could grow by steps, they would fill the
+///   budget while waiting for each other, and stalled ones would be found out only one at a time.
+async fn reserve(charge: &mut Charge<'_>, arrived_bytes: usize, length: usize) {
+    let (free_bytes, limit_bytes) = (charge.budget().free_bytes(), charge.budget().limit_bytes());
+    let is_trusted = length <= USUAL_FRAME_MAX_BYTES && free_bytes >= limit_bytes / 2;
+    let doubled = length.min(2 * arrived_bytes);
+    let may_double = !is_trusted && free_bytes >= limit_bytes / 4 + doubled;
+    if !(may_double && charge.try_grow_to(doubled)) {
+        charge.grow_to(length).await;
     }
 }
 

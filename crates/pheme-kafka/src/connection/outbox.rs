@@ -118,18 +118,12 @@ impl<'a> Outbox<'a> {
 
     /// Decides whether what the socket would not take may be kept.
     fn hold(&mut self, task: &mut Context) -> Result<(), Fault> {
-        let (budget, held_bytes) = match &self.fetch_charge {
-            Some(charge) => (&self.node.fetches, charge.bytes()),
-            None => {
-                // These bytes exist already, so waiting for room would save nothing.
-                let needs_more = self.unsent_bytes > self.backlog_charge.bytes().max(UNCHARGED_MAX_BYTES);
-                if needs_more && !self.backlog_charge.try_grow_to(self.unsent_bytes) {
-                    return Err(Fault::SlowReply);
-                }
-                (&self.node.replies, self.backlog_charge.bytes())
-            }
-        };
-        match self.pace.poll_too_slow(task, budget, held_bytes) {
+        // These bytes exist already, so waiting for room would save nothing.
+        let needs_more = self.unsent_bytes > self.backlog_charge.bytes().max(UNCHARGED_MAX_BYTES);
+        if self.fetch_charge.is_none() && needs_more && !self.backlog_charge.try_grow_to(self.unsent_bytes) {
+            return Err(Fault::SlowReply);
+        }
+        match self.pace.poll_too_slow(task, self.fetch_charge.as_ref().unwrap_or(&self.backlog_charge)) {
             Poll::Ready(()) => Err(Fault::SlowReply),
             Poll::Pending => Ok(()),
         }

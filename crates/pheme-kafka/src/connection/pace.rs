@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::budget::Budget;
+use crate::budget::Charge;
 use crate::limits::{HURRIED_MAX_INTERVALS, PACE_INTERVAL, STALLED_MAX_INTERVALS};
 
 /// Watches one transfer. It sets no timer until the transfer first has to wait.
@@ -18,23 +18,22 @@ pub(super) struct Pace {
 
 impl Pace {
     pub(super) fn moved(&mut self, bytes: usize) {
-        self.moved_bytes += bytes;
+        // What moved before the first wait says more about the socket's buffer than about the client.
+        if self.interval.is_some() {
+            self.moved_bytes += bytes;
+        }
     }
 
-    /// To be polled while waiting for the client. Ready once a transfer that holds `held_bytes` of
-    /// `budget` should be given up.
-    pub(super) fn poll_too_slow(
-        &mut self,
-        task: &mut Context,
-        budget: &Budget,
-        held_bytes: usize,
-    ) -> Poll<()> {
+    /// To be polled while waiting for the client. Ready once the transfer, which holds `charge`, should
+    /// be given up.
+    pub(super) fn poll_too_slow(&mut self, task: &mut Context, charge: &Charge<'_>) -> Poll<()> {
         let interval = self.interval.get_or_insert_with(|| Box::pin(sleep(PACE_INTERVAL)));
         loop {
             ready!(interval.as_mut().poll(task));
             let moved_bytes = std::mem::take(&mut self.moved_bytes);
             self.stalled_intervals = if moved_bytes == 0 { self.stalled_intervals + 1 } else { 0 };
-            let is_in_the_way = moved_bytes < held_bytes / HURRIED_MAX_INTERVALS && budget.is_short();
+            let is_in_the_way =
+                moved_bytes < charge.bytes() / HURRIED_MAX_INTERVALS && charge.budget().is_short();
             if is_in_the_way || self.stalled_intervals >= STALLED_MAX_INTERVALS {
                 return Poll::Ready(());
             }
@@ -47,9 +46,11 @@ impl Pace {
 mod tests {
     use std::future::poll_fn;
 
+    use futures_util::FutureExt;
     use prometheus_client::metrics::gauge::Gauge;
 
     use super::*;
+    use crate::budget::Budget;
 
     /// The interval in which a transfer holding 1,000 bytes is given up, if it is among the first 100.
     async fn given_up_at(bytes_an_interval: usize, is_short: bool) -> Option<usize> {
@@ -59,9 +60,10 @@ mod tests {
             assert!(charge.try_grow_to(1000));
         }
         let mut pace = Pace::default();
+        assert!(poll_fn(|task| pace.poll_too_slow(task, &charges[0])).now_or_never().is_none());
         for interval in 1..=100 {
             pace.moved(bytes_an_interval);
-            let too_slow = poll_fn(|task| pace.poll_too_slow(task, &budget, 1000));
+            let too_slow = poll_fn(|task| pace.poll_too_slow(task, &charges[0]));
             if tokio::time::timeout(PACE_INTERVAL, too_slow).await.is_ok() {
                 return Some(interval);
             }

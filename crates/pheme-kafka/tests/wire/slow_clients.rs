@@ -10,8 +10,10 @@ use tokio::io::AsyncWriteExt;
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
-const BUDGET_BYTES: usize = 32 * MIB;
+const REQUESTS_BYTES: usize = 24 * MIB;
+const FETCHES_BYTES: usize = 32 * MIB;
 const REQUESTS: &str = "buffered_bytes{budget=\"requests\"}";
+const HUGE_REQUESTS: &str = "buffered_bytes{budget=\"huge_requests\"}";
 const FETCHES: &str = "buffered_bytes{budget=\"fetches\"}";
 const REPLIES: &str = "buffered_bytes{budget=\"replies\"}";
 const CLOSED_AS_SLOW: &str = "refusals_total{cause=\"slow\"}";
@@ -39,41 +41,51 @@ async fn full_topic(server: &TestServer) -> Arc<Topic> {
 }
 
 #[tokio::test]
-async fn announcing_huge_frames_takes_little_and_holds_nobody_up() {
+async fn announcing_large_frames_takes_little_and_holds_nobody_up() {
     let server = TestServer::start().await;
     let topic = server.topic("events", 1).await;
-    for (sent_bytes, max_bytes) in [(100, 0), (9000, BUDGET_BYTES * 2 / 3)] {
+    for (length, sent_bytes, max_bytes) in
+        [(2 * MIB, 100, 0), (100 * MIB, 9000, MIB), (2 * MIB, 9000, REQUESTS_BYTES * 2 / 3)]
+    {
         let mut stalled = clients(&server, 50).await;
         for client in &mut stalled {
-            client.send_bytes(&unfinished(100 * MIB, sent_bytes)).await;
+            client.send_bytes(&unfinished(length, sent_bytes)).await;
         }
         assert_eq!(server.client().await.produce(&topic, batch_of_size(1_000_000)).await.error_code, 0);
-        assert!(server.metric(REQUESTS) <= max_bytes);
+        assert!(server.metric(REQUESTS) + server.metric(HUGE_REQUESTS) <= max_bytes);
+        drop(stalled);
+        server.has_connections(0).await;
     }
     assert_eq!(server.metric(CLOSED_AS_SLOW), 0);
 }
 
+/// Closing them one at a time would take longer than the producer waits.
 #[tokio::test]
-async fn writers_that_stall_with_the_whole_budget_are_closed_to_make_room() {
+async fn a_crowd_of_stalled_writers_is_closed_a_budgets_worth_at_a_time() {
     let server = TestServer::start().await;
     let topic = server.topic("events", 1).await;
-    let mut stalled = clients(&server, 24).await;
-    let almost_all = unfinished(2 * MIB, 2 * MIB - 1);
+    let mut stalled = clients(&server, 120).await;
+    let (usual, huge) = (unfinished(MIB, MIB - 1), unfinished(100 * MIB, 3 * MIB));
+    let starts = [&usual, &usual, &huge].into_iter().cycle();
     let stalling = async {
-        join_all(stalled.iter_mut().map(|client| client.socket.write_all(&almost_all))).await;
+        join_all(stalled.iter_mut().zip(starts).map(|(client, start)| client.socket.write_all(start))).await;
+        std::future::pending().await
     };
     let producing = async {
-        eventually(async || server.metric(REQUESTS) > BUDGET_BYTES - MIB).await;
-        assert!(server.metric(REQUESTS) <= BUDGET_BYTES + 2 * MIB);
+        eventually(async || server.metric(REQUESTS) > REQUESTS_BYTES - MIB).await;
+        assert!(server.metric(REQUESTS) <= REQUESTS_BYTES + MIB);
         let mut client = server.client().await;
         assert_eq!(client.produce(&topic, batch(&["small"])).await.error_code, 0);
         assert_eq!(client.produce(&topic, batch_of_size(1_000_000)).await.error_code, 0);
     };
-    in_time(async { tokio::join!(stalling, producing) }).await;
+    tokio::select! {
+        () = stalling => {}
+        () = producing => {}
+    }
     assert!(take_warnings().iter().any(|line| line.contains("too slow in sending")));
 
     drop(stalled);
-    eventually(async || server.metric(REQUESTS) == 0).await;
+    eventually(async || server.metric(REQUESTS) + server.metric(HUGE_REQUESTS) == 0).await;
 }
 
 #[tokio::test]
@@ -107,8 +119,8 @@ async fn readers_that_never_read_shrink_replies_and_are_closed_to_make_room() {
     for client in &mut stalled {
         client.send_bytes(&frame(12, 0, &fetch_request(&topic, 0)).repeat(50)).await;
     }
-    eventually(async || server.metric(FETCHES) > BUDGET_BYTES - MIB).await;
-    assert!(server.metric(FETCHES) <= BUDGET_BYTES + 8 * MIB);
+    eventually(async || server.metric(FETCHES) > FETCHES_BYTES - MIB).await;
+    assert!(server.metric(FETCHES) <= FETCHES_BYTES + 8 * MIB);
     assert_eq!(reader.produce(&topic, batch_of_size(100_000)).await.error_code, 0);
     assert!(!batches_in(&reader.fetch(&topic, 0).await).is_empty());
     assert!(take_warnings().iter().any(|line| line.contains("too slow in reading")));
@@ -152,14 +164,14 @@ async fn huge_long_polls_are_cut_short_once_they_fill_their_budget() {
     let server = TestServer::start().await;
     let topic = server.topic("events", 1).await;
     let mut request = fetch_request(&topic, 0).with_max_wait_ms(FOR_EVER_MS);
-    request.topics[0].partitions = vec![request.topics[0].partitions[0].clone(); 25_000];
+    request.topics[0].partitions = vec![request.topics[0].partitions[0].clone(); 15_000];
     let mut waiting = clients(&server, 2).await;
     for client in &mut waiting {
         client.send(12, &request).await;
     }
     server.has_received("Fetch", 2).await;
     assert_eq!(server.metric(REQUESTS), 0);
-    assert_eq!(server.client().await.call(12, &request).await.responses[0].partitions.len(), 25_000);
+    assert_eq!(server.client().await.call(12, &request).await.responses[0].partitions.len(), 15_000);
 }
 
 #[tokio::test]

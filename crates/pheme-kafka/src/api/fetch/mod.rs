@@ -86,9 +86,11 @@ async fn read<'a>(context: &Context<'a>, sources: &[Source], max_bytes: usize) -
     let budget = &context.session.node.fetches;
     let allowed_bytes = (budget.free_bytes() / 4).clamp(FETCH_SHRUNK_BYTES, FETCH_MAX_BYTES);
     let mut charge = budget.charge();
-    charge.grow_to(allowed_bytes).await;
+    if !charge.try_grow_to(allowed_bytes) {
+        charge.grow_to(FETCH_SHRUNK_BYTES).await;
+    }
 
-    let mut room_bytes = max_bytes.min(allowed_bytes);
+    let mut room_bytes = max_bytes.min(charge.bytes());
     let mut reading =
         Reading { partitions: Vec::with_capacity(sources.len()), bytes: 0, is_final: false, charge };
     for source in sources {
