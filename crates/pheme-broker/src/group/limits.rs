@@ -5,6 +5,11 @@ use std::ops::RangeInclusive;
 /// The session time-outs that a member may ask for. These are Kafka's defaults.
 pub const SESSION_TIMEOUT_MS: RangeInclusive<u32> = 6_000..=1_800_000;
 
+/// How long a group that had no members waits before it forms a generation. A leader that is answered
+/// before it has its topics' metadata assigns nothing and rejoins, and kafka-python 3 can hang for good in
+/// that rejoin. It asks for metadata within 100 ms. Kafka waits 3 s.
+pub const FIRST_GENERATION_DELAY_MS: u32 = 250;
+
 /// The longest group id, instance id, protocol type or protocol name.
 pub const NAME_MAX_BYTES: usize = 1024;
 

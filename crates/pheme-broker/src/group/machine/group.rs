@@ -29,6 +29,8 @@ pub(in crate::group) struct Group {
     pub(super) pending: BTreeMap<String, Instant>,
     /// While preparing, when latecomers are given up on. After that, when those that never sync are.
     pub(super) deadline: Option<Instant>,
+    /// While the group's first members are gathering, when that ends.
+    pub(super) gathering_until: Option<Instant>,
     /// The leader has handed in this generation's assignments.
     pub(super) is_assigned: bool,
     /// The group is kept while a store is under way, so that it is never resumed from a stale one.

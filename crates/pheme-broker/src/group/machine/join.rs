@@ -10,7 +10,8 @@ use super::persist::Sequel;
 use super::roster::{Member, profile_bytes};
 use super::{Answer, Group, Ticket, Turn};
 use crate::group::limits::{
-    CLIENT_ID_MAX_BYTES, MEMBERS_MAX, NAME_MAX_BYTES, PROTOCOLS_MAX, SESSION_TIMEOUT_MS,
+    CLIENT_ID_MAX_BYTES, FIRST_GENERATION_DELAY_MS, MEMBERS_MAX, NAME_MAX_BYTES, PROTOCOLS_MAX,
+    SESSION_TIMEOUT_MS,
 };
 use crate::group::records::MemberRecord;
 use crate::group::{Generation, GroupError, GroupState, Identity, JoinRequest, Joined, Profile};
@@ -80,6 +81,7 @@ impl Group {
         if self.members.is_empty() {
             self.protocol_type = request.protocol_type;
             self.leader_id.clone_from(&id);
+            self.gathering_until = Some(turn.deadline(FIRST_GENERATION_DELAY_MS));
         }
         self.members
             .insert(MemberRecord { id: id.clone(), profile: request.profile, assignment: Vec::new() }, turn);
@@ -194,7 +196,9 @@ impl Group {
     }
 
     pub(super) fn finish_joining_if_all_are_in(&mut self, turn: &mut Turn<'_>) {
+        self.gathering_until.take_if(|&mut until| self.members.is_empty() || turn.has_passed(until));
         if self.state == GroupState::PreparingRebalance
+            && self.gathering_until.is_none()
             && self.pending.is_empty()
             && self.members.iter().all(|member| member.waiting.is_some())
         {

@@ -179,7 +179,17 @@ impl World {
         Ticket(self.tickets_issued)
     }
 
+    /// Sends a join. If that makes the group's first member, the wait for others is sat out.
     fn join(&mut self, client: &Client) -> Ticket {
+        let was_empty = self.state() == GroupState::Empty;
+        let ticket = self.send_join(client);
+        if was_empty && self.is_waiting(ticket) {
+            self.pass(limits::FIRST_GENERATION_DELAY_MS);
+        }
+        ticket
+    }
+
+    fn send_join(&mut self, client: &Client) -> Ticket {
         let ticket = self.ticket();
         self.step(|group, turn| {
             group.join(ticket, client.request.clone(), Uuid::from_u128(ticket.0.into()), turn)

@@ -26,7 +26,19 @@ fn reserve_id(world: &mut World, name: &str) -> Client {
 }
 
 #[test]
-fn a_lone_member_leads_at_once_and_is_assigned_only_after_the_store() {
+fn members_that_start_together_share_the_first_generation() {
+    let (mut world, mut a, mut b) = (World::new(), Client::new("a"), Client::new("b"));
+    let first = world.send_join(&a);
+    world.pass(FIRST_GENERATION_DELAY_MS - 1);
+    let second = world.send_join(&b);
+    assert!(world.is_waiting(first) && world.is_waiting(second));
+    world.pass(1);
+    assert_eq!(world.joined(first, &mut a).members.len(), 2);
+    assert_eq!(world.joined(second, &mut b).generation, Generation(1));
+}
+
+#[test]
+fn a_lone_member_leads_and_is_assigned_only_after_the_store() {
     let mut world = World::new();
     let mut a = reserve_id(&mut world, "a");
     assert_eq!(world.state(), Empty);

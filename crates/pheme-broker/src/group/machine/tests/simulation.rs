@@ -24,7 +24,7 @@ impl Actor {
 
     fn act(&mut self, world: &mut World) {
         let outcome = match self.next {
-            Next::Join => Ok(Next::Await(world.join(&self.client))),
+            Next::Join => Ok(Next::Await(world.send_join(&self.client))),
             Next::Heartbeat => world.heartbeat(&self.client).map(|()| Next::Heartbeat),
             Next::Await(ticket) => match world.answers.get(&ticket) {
                 None => return,
