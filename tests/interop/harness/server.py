@@ -1,0 +1,47 @@
+"""The pheme binary, on a free port and in a folder of its own."""
+
+import os
+import subprocess
+
+from .waiting import DEADLINE_SECONDS
+
+
+class Server:
+    def __init__(self, folder, *flags):
+        self.folder = folder
+        self.flags = flags
+        self.start()
+
+    def start(self):
+        """The port is a new one each time."""
+        self.process = subprocess.Popen(
+            [os.environ["PHEME_BINARY"], "serve", "--auto-ports", *self.flags],
+            cwd=self.folder,
+            env={"XDG_CONFIG_HOME": str(self.folder / "config")},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        with self.process.stdout as report:
+            for label, value in (line.split(maxsplit=1) for line in report):
+                if label == "kafka":
+                    self.address = value.strip()
+                if label == "ready":
+                    return
+        raise AssertionError(f"the server exited with {self.process.wait()}")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(DEADLINE_SECONDS) == 0
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.stop()
+        finally:
+            self.kill()
