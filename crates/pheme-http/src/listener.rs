@@ -22,7 +22,7 @@ pub async fn serve(mut listener: TcpListener, status: Status) {
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
-            // axum's `accept` logs nothing and retries, pausing when descriptors run out.
+            // axum's `accept` retries after an error, pausing when descriptors run out.
             (stream, peer) = Listener::accept(&mut listener), if connections.len() < CONNECTIONS_MAX => {
                 let connection = http.serve_connection(TokioIo::new(stream), service.clone());
                 connections.spawn(async move {

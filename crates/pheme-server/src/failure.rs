@@ -21,13 +21,15 @@ pub(crate) enum Failure {
     #[error("the configuration file {path:?} {error}")]
     ConfigFile { path: PathBuf, error: FileError },
     #[error(
-        "the store was created with {stored} shards and cannot change to {wanted}; leave out --shards, or choose a new --data-dir"
+        "the store was created with {stored} shards and cannot change to {wanted}; leave out --shards, or \
+         choose a new --data-dir"
     )]
     ShardsDiffer { wanted: u16, stored: u16 },
     #[error(transparent)]
     Listen(#[from] ListenError),
     #[error(
-        "cannot use the data folder {folder:?} ({error}); make it writable, or choose another with --data-dir"
+        "cannot use the data folder {folder:?} ({error}); make it writable, or choose another with \
+         --data-dir"
     )]
     Unusable { folder: PathBuf, error: StorageError },
     #[error("another server is using {folder:?}; stop it, or give this one its own --name or --data-dir")]
@@ -35,7 +37,8 @@ pub(crate) enum Failure {
     #[error(transparent)]
     Key(#[from] KeyError),
     #[error(
-        "{key_file:?} is not the key of the store in {folder:?}; give --key-file the key that the store was created with"
+        "{key_file:?} is not the key of the store in {folder:?}; give --key-file the key that the store was \
+         created with"
     )]
     WrongKey { folder: PathBuf, key_file: PathBuf },
     #[error("{file:?} is damaged ({reason}); restore the data folder from a backup")]

@@ -27,11 +27,13 @@ pub(crate) enum KeyError {
     )]
     WouldVanish(PathBuf),
     #[error(
-        "the key file {0:?} is missing, and the store cannot be read without it; restore it, or give its path with --key-file"
+        "the key file {0:?} is missing, and the store cannot be read without it; restore it, or give its \
+         path with --key-file"
     )]
     Missing(PathBuf),
     #[error(
-        "{0:?} does not hold a key (64 hexadecimal digits); give --key-file the store's key or, for a new store, a path that does not exist yet"
+        "{0:?} does not hold a key (64 hexadecimal digits); give --key-file the store's key or, for a new \
+         store, a path that does not exist yet"
     )]
     Malformed(PathBuf),
     #[error(

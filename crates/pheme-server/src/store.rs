@@ -1,10 +1,11 @@
 //! Opens the data folder with its key, and puts what the storage layer reports in an operator's terms.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pheme_broker::Broker;
 use pheme_storage::{FileDisk, StorageError, StoreId, StoreOptions, StoreSetup};
+use rustix::fs::{Access, access};
 
 use crate::failure::Failure;
 use crate::key::{self, KeyPlace};
@@ -20,6 +21,7 @@ pub(crate) async fn open(settings: &Settings) -> Result<Broker, Failure> {
     let (id, key) = match StoreId::read(&disk).map_err(|error| explain(error, &folder, None))? {
         Some(id) => (id, place.key_of_existing_store(id)?),
         None => {
+            check_writable(&folder).map_err(|error| explain(error, &folder, None))?;
             let id = StoreId::random();
             (id, place.key_of_new_store(id)?)
         }
@@ -39,7 +41,16 @@ pub(crate) async fn open(settings: &Settings) -> Result<Broker, Failure> {
     }
 }
 
-fn explain(error: StorageError, folder: &std::path::Path, key_file: Option<PathBuf>) -> Failure {
+/// Spares a key for a store that cannot be made. A supervisor's retries would leave one each.
+fn check_writable(folder: &Path) -> Result<(), StorageError> {
+    access(folder, Access::WRITE_OK).map_err(|cause| StorageError::Io {
+        action: "write to",
+        file: "it".to_owned(),
+        source: Arc::new(cause.into()),
+    })
+}
+
+fn explain(error: StorageError, folder: &Path, key_file: Option<PathBuf>) -> Failure {
     let folder = folder.to_owned();
     match (error, key_file) {
         (StorageError::Locked, _) => Failure::Locked { folder },

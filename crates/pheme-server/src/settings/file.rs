@@ -1,8 +1,10 @@
 //! Turns a TOML file into flags.
 
+use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use clap::{Arg, Id};
@@ -35,7 +37,7 @@ fn parse(text: &str, folder: &Path, flags: &[Arg]) -> Result<Vec<Entry>, FileErr
         let line = 1 + text.bytes().take(position).filter(|&byte| byte == b'\n').count();
         FileError::Wrong { line, problem }
     };
-    let table: std::collections::BTreeMap<Spanned<String>, Value> = toml::from_str(text)
+    let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text)
         .map_err(|error| wrong(error.span().map_or(0, |span| span.start), error.message().to_owned()))?;
     table
         .iter()
@@ -82,7 +84,7 @@ fn entry(key: &str, value: &Value, folder: &Path, flags: &[Arg]) -> Result<Entry
 }
 
 fn takes_path(flag: &Arg) -> bool {
-    flag.get_value_parser().type_id() == std::any::TypeId::of::<std::path::PathBuf>()
+    flag.get_value_parser().type_id() == TypeId::of::<PathBuf>()
 }
 
 fn reason(error: &clap::Error, flag: &Arg) -> String {

@@ -1,6 +1,6 @@
 use rustix::process::Signal;
 
-use crate::support::{Home, holds};
+use crate::support::{Home, Server, holds};
 
 #[test]
 fn a_server_with_no_configuration_is_ready_and_reports_metrics() {
@@ -12,6 +12,21 @@ fn a_server_with_no_configuration_is_ready_and_reports_metrics() {
     server.kafka().metadata("orders");
     let metrics = server.get("/metrics");
     assert!(metrics.contains("\npheme_kafka_requests_total{api=\"Metadata\"} 1\n"), "{metrics}");
+}
+
+#[test]
+fn the_server_is_not_ready_until_its_store_is_open() {
+    let home = Home::new();
+    // A key that comes through a pipe holds the server at that step.
+    assert!(home.program("/usr/bin/mkfifo").arg("key").status().unwrap().success());
+    let mut server = Server::spawn(&mut home.command("--key-file key"));
+    assert!(server.reaches("http"));
+    assert!(server.get("/readyz").starts_with("HTTP/1.1 503 "));
+    let mut early_client = server.kafka();
+
+    home.write("key", &"5a".repeat(32));
+    assert_eq!(early_client.partition_count("orders"), 1);
+    assert!(server.get("/readyz").starts_with("HTTP/1.1 200 "));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 use std::fs;
+use std::os::unix::fs::DirBuilderExt;
 
-use rustix::process::Signal;
+use rustix::process::{Signal, geteuid};
 
 use crate::support::{Home, files, holds};
 
@@ -36,11 +37,15 @@ fn a_second_server_on_the_same_folder_is_refused_and_the_first_goes_on() {
 }
 
 #[test]
-fn a_folder_that_cannot_be_written_is_refused() {
+fn a_folder_that_cannot_be_written_is_refused_and_gets_no_key() {
     let home = Home::new();
     // Permissions would not stop root, but nobody can make a folder below a file.
     home.write("file", "");
     home.refusal("--data-dir file/data").expect(4, &["file/data", "--data-dir"]);
+    if !geteuid().is_root() {
+        fs::DirBuilder::new().mode(0o500).create(home.path("read-only")).unwrap();
+        home.refusal("--data-dir read-only").expect(4, &["read-only", "Permission denied"]);
+    }
     assert!(!home.path("config").exists());
 }
 

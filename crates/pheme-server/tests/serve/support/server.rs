@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Lines, Write};
 use std::net::TcpStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ pub(super) const DEADLINE: Duration = Duration::from_secs(60);
 /// A server process, killed when dropped.
 pub(crate) struct Server {
     child: Child,
+    output: Lines<BufReader<ChildStdout>>,
     report: BTreeMap<String, String>,
     log: Option<JoinHandle<String>>,
 }
@@ -27,31 +28,33 @@ pub(crate) struct Exit {
 
 impl Server {
     pub(crate) fn start(command: &mut Command) -> Self {
-        let server = Self::spawn(command);
-        assert!(server.reports("ready"), "the server did not start: {:?}", server.wait());
+        let mut server = Self::spawn(command);
+        assert!(server.reaches("ready"), "the server did not start: {:?}", server.wait());
         server
     }
 
     pub(crate) fn refusal(command: &mut Command) -> Exit {
-        let server = Self::spawn(command);
-        assert!(!server.reports("ready"), "the server started");
+        let mut server = Self::spawn(command);
+        assert!(!server.reaches("ready"), "the server started");
         server.wait()
     }
 
-    /// Returns once the server is ready or has exited.
-    fn spawn(command: &mut Command) -> Self {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        let (output, log) = (child.stdout.take().unwrap(), child.stderr.take().unwrap());
+        let output = BufReader::new(child.stdout.take().unwrap()).lines();
+        let log = child.stderr.take().unwrap();
         let log = Some(thread::spawn(|| io::read_to_string(log).unwrap()));
-        let mut server = Self { child, report: BTreeMap::new(), log };
-        for line in BufReader::new(output).lines().map(Result::unwrap) {
+        Self { child, output, report: BTreeMap::new(), log }
+    }
+
+    /// Reads the start-up report up to the line with this label. False if the server exits first.
+    pub(crate) fn reaches(&mut self, wanted: &str) -> bool {
+        while !self.reports(wanted) {
+            let Some(line) = self.output.next().transpose().unwrap() else { return false };
             let (label, value) = line.split_once(' ').unwrap();
-            server.report.insert(label.to_owned(), value.trim().to_owned());
-            if label == "ready" {
-                break;
-            }
+            self.report.insert(label.to_owned(), value.trim().to_owned());
         }
-        server
+        true
     }
 
     pub(crate) fn reports(&self, label: &str) -> bool {
