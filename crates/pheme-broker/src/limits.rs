@@ -33,6 +33,9 @@ pub(crate) const REMEMBERED_BATCHES: usize = 5;
 /// A partition forgets a producer that has been silent for this long, as Kafka does.
 pub(crate) const PRODUCER_IDLE_MAX: Duration = Duration::from_secs(24 * 60 * 60);
 
+/// The producers that one partition remembers. Past this, it forgets those silent longest.
+pub(crate) const PARTITION_MAX_PRODUCERS: usize = 20_000;
+
 /// How many changes of leader a partition remembers the offsets of.
 pub(crate) const REMEMBERED_EPOCHS: usize = 32;
 

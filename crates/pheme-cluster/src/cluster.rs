@@ -71,7 +71,7 @@ impl Cluster {
         for (raft, proposer) in running.rafts.iter().zip(proposers) {
             proposer.leadership.send_replace(leadership(raft));
             tasks.spawn(follow_leadership(raft.clone(), proposer.leadership.clone()));
-            tasks.spawn(proposer.run(raft.clone(), clock.clone()));
+            tasks.spawn(proposer.run(raft.clone(), running.node.store.journal().clone(), clock.clone()));
         }
         tasks.spawn(running.clone().keep_checkpointing());
         let supervisor = tokio::spawn(running.clone().supervise(tasks));
@@ -96,6 +96,11 @@ impl Cluster {
     /// Takes a checkpoint now, which gives back the disk that logs no longer use.
     pub async fn checkpoint(&self) -> Result<(), StorageError> {
         self.running.checkpoint().await
+    }
+
+    /// As [`Cluster::checkpoint`], on this thread, and leaving the journal to the next one.
+    pub fn checkpoint_blocking(&self) -> Result<(), StorageError> {
+        self.running.node.checkpoint_blocking().map(drop)
     }
 
     /// Takes a checkpoint, so that the next start replays nothing, and stops.

@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
+use pheme_storage::Journal;
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 
@@ -15,6 +16,8 @@ use crate::{Clock, Machine, NodeId, Term};
 
 /// An entry takes no more commands past this size.
 const ENTRY_BYTES: usize = 2 << 20;
+/// An entry smaller than this waits for more commands while the journal is busy.
+const SMALL_ENTRY_BYTES: usize = 64 << 10;
 /// One entry can be in the journal's sync and one queued for the next. Commands that come meanwhile
 /// lose nothing by waiting, and then share an entry.
 const ENTRIES_IN_FLIGHT: usize = 2;
@@ -121,24 +124,48 @@ impl<R: 'static> Future for Pending<R> {
 
 impl Proposer {
     /// Turns whatever has queued into one entry, until the group stops.
-    pub(crate) async fn run(mut self, raft: Raft, clock: Clock) {
+    pub(crate) async fn run(mut self, raft: Raft, journal: Journal, clock: Clock) {
         let turns = Arc::new(Semaphore::new(ENTRIES_IN_FLIGHT));
         while let Ok(turn) = turns.clone().acquire_owned().await
             && let Some(first) = self.queue.recv().await
         {
-            let (mut commands, mut callers, mut bytes) = (Vec::new(), Vec::new(), 0);
-            let mut next = Some(first);
-            while let Some((command, caller)) = next {
-                bytes += command.head.len() + command.body.len();
-                commands.push(command);
-                callers.push(caller);
-                next = if bytes < ENTRY_BYTES { self.queue.try_recv().ok() } else { None };
+            let mut gathered = Gathered::default();
+            gathered.push(first);
+            gathered.fill_from(&mut self.queue);
+            // An entry costs more than a few small commands do, so make as few as the disk allows.
+            if gathered.bytes < SMALL_ENTRY_BYTES {
+                journal.between_commits().await;
+                gathered.fill_from(&mut self.queue);
             }
+            let Gathered { commands, callers, .. } = gathered;
             let proposal = Proposal { time_ms: clock.now().0, commands };
             let payload = Payload::new(proposal, Some(Callers { each: callers, _turn: turn }));
             if raft.client_write_ff(payload, None).await.is_err() {
                 return;
             }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Gathered {
+    commands: Vec<Command>,
+    callers: Vec<Caller>,
+    bytes: usize,
+}
+
+impl Gathered {
+    fn push(&mut self, (command, caller): Queued) {
+        self.bytes += command.head.len() + command.body.len();
+        self.commands.push(command);
+        self.callers.push(caller);
+    }
+
+    fn fill_from(&mut self, queue: &mut mpsc::UnboundedReceiver<Queued>) {
+        while self.bytes < ENTRY_BYTES
+            && let Ok(queued) = queue.try_recv()
+        {
+            self.push(queued);
         }
     }
 }

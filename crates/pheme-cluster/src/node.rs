@@ -45,7 +45,7 @@ impl Node {
         self.store.io().run(move || node.checkpoint_blocking()).await
     }
 
-    fn checkpoint_blocking(&self) -> Result<JournalMark, StorageError> {
+    pub(crate) fn checkpoint_blocking(&self) -> Result<JournalMark, StorageError> {
         let _in_order = self.checkpointing.lock();
         let mut snapshots = Vec::new();
         let mark = self.store.checkpoint(|| {

@@ -8,5 +8,6 @@ mod listener;
 mod routes;
 mod status;
 
+pub use limits::CONNECTIONS_MAX;
 pub use listener::serve;
 pub use status::{Phase, Status};

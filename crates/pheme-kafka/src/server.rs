@@ -23,6 +23,9 @@ pub struct KafkaOptions {
     /// The host and port that clients are told to connect to. Without it, each client is told the
     /// address that its own connection reached.
     pub advertised: Option<(String, u16)>,
+    /// With this many connections open, further clients wait in the listen queue. It is what keeps
+    /// descriptors for the store, which stops if it cannot open a file.
+    pub max_connections: Option<usize>,
 }
 
 /// Serves Kafka clients from a [`Broker`].
@@ -83,10 +86,17 @@ impl KafkaServer {
     }
 
     async fn accept(&self, listener: TcpListener, stop: &CancellationToken, connections: &mut JoinSet<()>) {
-        let mut is_failing = false;
+        let (mut is_failing, mut has_been_full) = (false, false);
         loop {
+            let is_full = self.node.options.max_connections.is_some_and(|max| connections.len() >= max);
+            if is_full && !std::mem::replace(&mut has_been_full, true) {
+                warn!(
+                    connections = connections.len(),
+                    "further Kafka clients wait: raise the limit on open files"
+                );
+            }
             let accepted = tokio::select! {
-                accepted = listener.accept() => accepted,
+                accepted = listener.accept(), if !is_full => accepted,
                 Some(ended) = connections.join_next() => {
                     if let Err(error) = ended {
                         error!("a Kafka connection was lost: {error}");

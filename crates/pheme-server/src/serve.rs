@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
 use crate::listeners::Listeners;
-use crate::process::{StopSignals, announce};
+use crate::process::{self, StopSignals, announce};
 use crate::settings::Settings;
 use crate::store;
 
@@ -87,7 +87,10 @@ fn start_kafka(
     stop: CancellationToken,
 ) -> impl Future<Output = ()> + use<> {
     let advertised = settings.kafka_advertise.clone().map(|address| (address.host, address.port));
-    let server = KafkaServer::new(broker.clone(), KafkaOptions { advertised });
+    let server = KafkaServer::new(
+        broker.clone(),
+        KafkaOptions { advertised, max_connections: process::descriptors_for_clients() },
+    );
     status.register_metrics(|registry| server.register_metrics(registry));
     server.serve(listener, stop)
 }

@@ -43,10 +43,11 @@ impl IoMode {
     ) -> Result<oneshot::Receiver<()>> {
         let (running, ended) = oneshot::channel();
         let task = async move {
+            let guard = StopOnDrop { status, name };
             if let Err(error) = work.await {
-                status.stop(error);
+                guard.status.stop(error);
             }
-            drop(running);
+            drop((guard, running));
         };
         match self {
             Self::Inline => drop(tokio::spawn(task)),
@@ -58,6 +59,19 @@ impl IoMode {
             }
         }
         Ok(ended)
+    }
+}
+
+/// A worker that ends by a panic must not leave writers waiting for it.
+struct StopOnDrop {
+    status: Arc<Status>,
+    name: &'static str,
+}
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        let source = Arc::new(std::io::Error::other("its thread has ended"));
+        self.status.stop(StorageError::Io { action: "write", file: format!("the {}", self.name), source });
     }
 }
 

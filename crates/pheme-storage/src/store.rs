@@ -1,7 +1,7 @@
 //! Opening a store, and the checkpoints that tie its parts together.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::background::Status;
 use crate::checkpoint::{CHECKPOINT_FILE, Checkpoint};
-use crate::disk::{self, Disk, FOLDER};
+use crate::disk::{self, Disk, FOLDER, PAGE_BYTES};
 use crate::error::{During, Result, StorageError};
 use crate::journal::{self, Journal, JournalMark, Location, Position};
 use crate::keys::{self, KEYRING_FILE, MasterKey, Secret, StoreId};
@@ -51,21 +51,26 @@ pub(crate) struct Folder {
     pub(crate) secret: Secret,
     pub(crate) options: StoreOptions,
     pub(crate) status: Arc<Status>,
+    /// How many logs have items that no segment holds yet.
+    pub(crate) unwritten_logs: AtomicU64,
     has_room: AtomicBool,
     free_bytes: Gauge,
 }
 
 impl Folder {
-    pub(crate) fn measure_room(&self) -> Result<bool> {
+    /// The free space beyond the reserve, and beyond the page that each log in memory will be padded to.
+    pub(crate) fn measure_room(&self) -> Result<u64> {
         let free_bytes = self.disk.free_bytes().during("measure", FOLDER)?;
         self.free_bytes.set(i64::try_from(free_bytes).unwrap_or(i64::MAX));
-        let has_room = free_bytes >= self.options.reserve_bytes;
+        let padding_bytes = self.unwritten_logs.load(Ordering::Relaxed) * PAGE_BYTES as u64;
+        let room_bytes = free_bytes.saturating_sub(self.options.reserve_bytes + padding_bytes);
+        let has_room = room_bytes > 0;
         match (self.has_room.swap(has_room, Ordering::Relaxed), has_room) {
             (true, false) => tracing::warn!(free_bytes, "the disk is nearly full: refusing new records"),
             (false, true) => tracing::info!(free_bytes, "the disk has room again"),
             _ => {}
         }
-        Ok(has_room)
+        Ok(room_bytes)
     }
 }
 
@@ -94,7 +99,15 @@ impl Recovery {
         // A killed process may have renamed the checkpoint into place and not yet synced that.
         disk.sync_folder().during("sync", FOLDER)?;
         let (status, has_room, free_bytes) = (Arc::default(), AtomicBool::new(true), Gauge::default());
-        let folder = Arc::new(Folder { disk, secret, options, status, has_room, free_bytes });
+        let folder = Arc::new(Folder {
+            disk,
+            secret,
+            options,
+            status,
+            unwritten_logs: AtomicU64::new(0),
+            has_room,
+            free_bytes,
+        });
         let logs = Logs::restore(folder.clone(), std::mem::take(&mut checkpoint.logs))?;
         Ok(Self { folder, logs, checkpoint, checkpoint_bytes })
     }
@@ -127,6 +140,7 @@ impl Recovery {
         let (io, status) = (folder.options.io, &folder.status);
         let workers = vec![
             io.spawn("journal", status.clone(), writer.run())?,
+            IoMode::Inline.spawn("journal", status.clone(), journal.clone().keep_starting())?,
             io.spawn("segments", status.clone(), logs.clone().keep_flushing())?,
         ];
         Ok(Store {
@@ -187,7 +201,7 @@ impl Store {
 
     /// Measures the disk's free space again. Blocks.
     pub fn measure_room(&self) -> Result<()> {
-        if !self.folder.measure_room()? {
+        if self.folder.measure_room()? == 0 {
             self.journal.grown().notify_one();
         }
         Ok(())
@@ -234,7 +248,6 @@ impl Store {
     /// Stops the store for good, unless it has stopped already.
     pub fn stop(&self, cause: StorageError) {
         self.folder.status.stop(cause);
-        self.journal.wake_writer();
     }
 
     /// Waits until the store stops, by failing or being closed, and says why it did.

@@ -8,11 +8,11 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use pheme_cluster::Clock;
 use pheme_storage::{Item, Log, ReadLimit, StorageError};
 use prost::Message;
 
 use crate::batch::{self, Header};
+use crate::broker::Core;
 use crate::limits::COMPACTION_MAX_KEYS;
 use crate::lookup::{offset_of, unreadable};
 use crate::{Bounds, Offset, Timestamp, TopicConfig};
@@ -52,11 +52,12 @@ fn key_digest(key: &[u8]) -> KeyDigest {
 
 /// Runs a pass if one is due. Blocks.
 pub(super) fn compact(
+    core: &Core,
     config: &TopicConfig,
     log: &Log,
     bounds: Bounds,
-    clock: &Clock,
 ) -> Result<(), StorageError> {
+    let clock = &core.options.clock;
     let now = clock.now();
     let mut progress =
         Progress::decode(log.note()).map_err(|error| StorageError::damaged("checkpoint", error))?;
@@ -82,7 +83,7 @@ pub(super) fn compact(
 
     let (latest, end) = latest_offsets(log, clean_end, dirty_end)?;
     let mut has_new_tombstone = false;
-    let is_whole = log.rewrite(end, |item| {
+    let filter = |item| {
         retain(item, |offset, record| {
             let is_replaced =
                 record.key.and_then(|key| latest.get(&key_digest(key))).is_some_and(|&last| last > offset);
@@ -91,10 +92,8 @@ pub(super) fn compact(
             has_new_tombstone |= record.value.is_none() && offset >= clean_end && !is_replaced;
             !is_replaced && !is_expired
         })
-    })?;
-    if !is_whole {
-        return Ok(());
-    }
+    };
+    log.rewrite(end, filter, || core.cluster.checkpoint_blocking())?;
     progress.clean_end = end.0;
     if has_new_tombstone {
         progress.expire_tombstones_later(config, clock.now());

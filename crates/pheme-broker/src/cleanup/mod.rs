@@ -110,9 +110,9 @@ async fn keep_compacting(core: Arc<Core>) {
         if logs.is_empty() {
             continue;
         }
-        let clock = core.options.clock.clone();
+        let compacting = core.clone();
         let compact = move |(topic, partition, bounds, log): (Arc<Topic>, _, _, _)| {
-            let outcome = compaction::compact(&topic.config, &log, bounds, &clock);
+            let outcome = compaction::compact(&compacting, &topic.config, &log, bounds);
             (topic, partition, outcome)
         };
         let outcomes = core

@@ -21,7 +21,7 @@ pub(super) struct Checked {
     /// When the batch there was appended, if there is one.
     oldest: Option<Timestamp>,
     end: Offset,
-    held_bytes: u64,
+    appended_bytes: u64,
 }
 
 impl Checked {
@@ -33,7 +33,7 @@ impl Checked {
             None => has_grown,
         });
         let by_size =
-            |limit: u64| log.held_bytes().abs_diff(self.held_bytes) >= limit / u64::from(SLACK_DIVISOR);
+            |limit: u64| log.appended_bytes() - self.appended_bytes >= limit / u64::from(SLACK_DIVISOR);
         by_age || (has_grown && bytes.is_some_and(by_size))
     }
 }
@@ -45,9 +45,9 @@ pub(super) fn check(
     bounds: Bounds,
     now: Timestamp,
 ) -> Result<Checked, StorageError> {
-    let held_bytes = log.held_bytes();
+    let appended_bytes = log.appended_bytes();
     let mut start = bounds.start;
-    if let Some(limit) = bytes.filter(|&limit| held_bytes > limit) {
+    if let Some(limit) = bytes {
         let total_bytes = log.summarise(start..bounds.end)?.map_or(0, |span| span.bytes());
         let mut excess_bytes = total_bytes.saturating_sub(limit);
         let first_kept = log.find(start, |span| {
@@ -64,6 +64,6 @@ pub(super) fn check(
         start,
         oldest: first_kept.map(|item| item.span.last_appended()),
         end: bounds.end,
-        held_bytes,
+        appended_bytes,
     })
 }

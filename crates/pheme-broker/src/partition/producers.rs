@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::batch::Producer;
-use crate::limits::REMEMBERED_BATCHES;
+use crate::limits::{PARTITION_MAX_PRODUCERS, REMEMBERED_BATCHES};
 use crate::{Offset, PublishError, Timestamp};
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -50,6 +50,9 @@ impl Producers {
         now: Timestamp,
     ) -> Result<Admission, PublishError> {
         let Producer { id, epoch, base_sequence } = producer;
+        if self.by_id.len() >= PARTITION_MAX_PRODUCERS && !self.by_id.contains_key(&id) {
+            self.forget_quietest();
+        }
         let known = self.by_id.entry(id).or_insert_with(|| Known { epoch: epoch.into(), ..Known::default() });
         if i32::from(epoch) < known.epoch {
             return Err(PublishError::StaleProducerEpoch { epoch, current: known.epoch as i16 });
@@ -75,6 +78,13 @@ impl Producers {
         known.batches.push(Taken { base_sequence, record_count, base_offset: offset.0 });
         (known.epoch, known.last_heard) = (epoch.into(), now.0);
         Ok(Admission::New)
+    }
+
+    /// Forgets a tenth at once, so that the search is rare.
+    fn forget_quietest(&mut self) {
+        let mut heard: Vec<_> = self.by_id.iter().map(|(&id, known)| (known.last_heard, id)).collect();
+        let (quietest, ..) = heard.select_nth_unstable(PARTITION_MAX_PRODUCERS / 10);
+        quietest.iter().for_each(|(_, id)| drop(self.by_id.remove(id)));
     }
 
     pub(crate) fn any_silent_since(&self, time: Timestamp) -> bool {
@@ -136,6 +146,20 @@ mod tests {
             admit(&mut producers, 0, 1, 1),
             Err(PublishError::StaleProducerEpoch { epoch: 0, current: 1 })
         );
+    }
+
+    #[test]
+    fn past_the_limit_the_longest_silent_producers_are_forgotten() {
+        let mut producers = Producers::default();
+        let last = 2 * PARTITION_MAX_PRODUCERS as i64;
+        for id in 0..=last {
+            producers
+                .admit(Producer { id, epoch: 0, base_sequence: 0 }, 1, Offset(id), Timestamp(id))
+                .unwrap();
+        }
+
+        assert!(producers.by_id.len() <= PARTITION_MAX_PRODUCERS);
+        assert!(producers.by_id.keys().copied().eq(last + 1 - producers.by_id.len() as i64..=last));
     }
 
     #[test]

@@ -154,3 +154,26 @@ async fn a_compacted_log_is_not_rewritten_after_a_restart() {
     assert_eq!(stream.offsets().await, [1]);
     assert_eq!(crate::support::files(&disk, "segment-"), before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn compaction_of_more_than_the_free_disk_finishes_without_refusing_writers() {
+    let disk = TestDisk::new(0);
+    let settings =
+        [("cleanup.policy", "compact"), ("segment.bytes", "50000"), ("min.compaction.lag.ms", "5000")];
+    let stream = Stream::create(&open(&disk).await, "t", &settings).await;
+    for key in (0..1).chain(0..300) {
+        stream.put(&key.to_string(), Some(&"v".repeat(5000))).await;
+    }
+    let used_bytes: u64 = crate::support::files(&disk, "").iter().map(|(_, size)| size).sum();
+    disk.set_capacity(used_bytes + 500_000);
+    let (late_segment, _) = crate::support::files(&disk, "segment-").remove(25);
+
+    for _ in 0..8 {
+        pass_seconds(1).await;
+        stream.put("k", None).await;
+    }
+    pass_seconds(12).await;
+
+    assert_eq!(stream.offsets().await[..300], (1..=300).collect::<Vec<_>>());
+    assert!(crate::support::files(&disk, &late_segment).is_empty());
+}

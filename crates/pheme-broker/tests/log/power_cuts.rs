@@ -16,7 +16,8 @@ use crate::support::{Row, Stream, batch_of, new_topic, tiny, try_open};
 const ROUNDS: usize = 18;
 const STREAMS: [(&str, i32); 5] =
     [("plain", 0), ("plain", 1), ("plain", 2), ("compacted", 0), ("bounded", 0)];
-const TOPICS: [(&str, u32, &[(&str, &str)]); 4] = [
+type Settings = &'static [(&'static str, &'static str)];
+const TOPICS: [(&str, u32, Settings); 4] = [
     ("plain", 3, &[("segment.bytes", "8000")]),
     (
         "compacted",

@@ -9,7 +9,7 @@ mod writer;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -89,7 +89,12 @@ struct Shared {
     folder: Arc<Folder>,
     /// `None` once the writer has ended.
     queue: Mutex<Option<Vec<Box<dyn Record>>>>,
+    /// Tells the starter that the queue is no longer empty.
     queued: Notify,
+    /// Tells the writer to take the queue.
+    start: Notify,
+    is_committing: AtomicBool,
+    committed: Notify,
     durable_end: Mutex<Position>,
     files: Mutex<Files>,
     /// The [`Position::total_bytes`] that the writer reports through `grown`.
@@ -115,6 +120,9 @@ impl Journal {
             folder,
             queue: Mutex::new(Some(Vec::new())),
             queued: Notify::new(),
+            start: Notify::new(),
+            is_committing: AtomicBool::new(false),
+            committed: Notify::new(),
             durable_end: Mutex::new(end),
             files: Mutex::new(Files { oldest_needed, spares }),
             alarm_bytes: AtomicU64::new(u64::MAX),
@@ -136,7 +144,33 @@ impl Journal {
         let is_first = records.len() == 1;
         drop(queue);
         if is_first {
-            self.wake_writer();
+            self.0.queued.notify_one();
+        }
+    }
+
+    /// Waits for the commit under way, if there is one. A record appended meanwhile would wait as
+    /// long, so a caller loses nothing by gathering more into its next record.
+    pub async fn between_commits(&self) {
+        let committed = self.0.committed.notified();
+        if self.0.is_committing.load(Ordering::SeqCst) {
+            committed.await;
+        }
+    }
+
+    /// Starts the writer once the runtime's other ready tasks have had their turn, so that what
+    /// they append shares the sync. Woken directly, it would leave with the first record alone.
+    pub(crate) async fn keep_starting(self) -> Result<()> {
+        let mut stopped = std::pin::pin!(self.0.folder.status.stopped());
+        loop {
+            tokio::select! {
+                biased;
+                () = self.0.queued.notified() => tokio::task::yield_now().await,
+                cause = &mut stopped => {
+                    self.0.start.notify_one();
+                    return Err(cause);
+                }
+            }
+            self.0.start.notify_one();
         }
     }
 
@@ -180,10 +214,6 @@ impl Journal {
 
     pub(crate) fn grown(&self) -> &Notify {
         &self.0.grown
-    }
-
-    pub(crate) fn wake_writer(&self) {
-        self.0.queued.notify_one();
     }
 
     pub(crate) fn register_metrics(&self, registry: &mut Registry) {

@@ -72,13 +72,17 @@ impl Writer {
             self.shared.folder.status.check()?;
             records.append(self.shared.queue.lock().as_mut().ok_or(StorageError::Closed)?);
             if !records.is_empty() {
-                self.commit_records(records)?;
+                self.shared.is_committing.store(true, Ordering::SeqCst);
+                let committed = self.commit_records(records);
+                self.shared.is_committing.store(false, Ordering::SeqCst);
+                self.shared.committed.notify_waiters();
+                committed?;
                 (needs_witness, was_busy) = (true, true);
                 continue;
             }
             tokio::select! {
                 biased;
-                () = self.shared.queued.notified() => {}
+                () = self.shared.start.notified() => {}
                 () = &mut witness_timer, if needs_witness => {
                     if !std::mem::take(&mut was_busy) {
                         self.commit_empty(Kind::Records)?;

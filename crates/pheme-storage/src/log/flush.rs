@@ -42,6 +42,9 @@ impl Shared {
     pub(super) fn note_backlog(&self, cell: &Arc<Cell>, state: &mut State, bytes: u64) {
         let (backlog, options) = (&self.backlog, &self.folder.options);
         let mut is_due = backlog.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > options.backlog_bytes;
+        if state.backlog_bytes == bytes {
+            self.folder.unwritten_logs.fetch_add(1, Ordering::Relaxed);
+        }
         if !std::mem::replace(&mut state.is_queued_as_waiting, true) {
             backlog.queues.lock().waiting.push_back(cell.clone());
         }
@@ -98,6 +101,9 @@ impl Shared {
             state.segments.append(&mut writer.segments);
             state.cached += items.len();
             state.backlog_bytes -= bytes;
+            if bytes > 0 && state.backlog_bytes == 0 {
+                self.folder.unwritten_logs.fetch_sub(1, Ordering::Relaxed);
+            }
         }
         if let Some(last) = items.last() {
             self.cache(cell.clone(), last.span.last().next(), bytes);

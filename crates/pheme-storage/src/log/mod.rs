@@ -81,6 +81,7 @@ struct State {
     tail: VecDeque<Item>,
     cached: usize,
     backlog_bytes: u64,
+    appended_bytes: u64,
     is_queued_as_waiting: bool,
     is_queued_as_full: bool,
     is_deleted: bool,
@@ -117,6 +118,7 @@ impl Log {
         let bytes = item.memory_bytes();
         state.end = item.span.last().next();
         state.backlog_bytes += bytes;
+        state.appended_bytes += item.span.bytes();
         state.tail.push_back(item);
         self.shared.note_backlog(&self.cell, &mut state, bytes);
     }
@@ -151,10 +153,8 @@ impl Log {
         self.cell.state.lock().note = note;
     }
 
-    /// The size of all items held, trimmed ones whose segment remains included.
-    pub fn held_bytes(&self) -> u64 {
-        let state = self.cell.state.lock();
-        let segments = state.segments.iter().map(|segment| segment.span.bytes());
-        segments.chain(state.backlog().map(|item| item.span.bytes())).sum()
+    /// The size of the items appended since the store was opened.
+    pub fn appended_bytes(&self) -> u64 {
+        self.cell.state.lock().appended_bytes
     }
 }

@@ -1,12 +1,13 @@
 //! Replacing a log's segments with filtered copies, for compaction.
 
+use std::io;
 use std::sync::Arc;
 
 use super::segment::Segment;
 use super::segment_reader::SegmentReader;
 use super::segment_writer::SegmentWriter;
 use super::{Item, Log, Rolling, Span};
-use crate::error::Result;
+use crate::error::{During, Result};
 use crate::{Offset, Timestamp};
 
 /// Blocks are read, and kept items written, about this much at a time.
@@ -38,9 +39,15 @@ impl Log {
     /// item, one for a part of its offsets, or nothing.
     ///
     /// Copies replace the originals a segment or so at a time, so a crash or failure leaves a prefix
-    /// rewritten and the rest as it was. Returns `false` if it stopped early for lack of disk.
+    /// rewritten and the rest as it was. It never eats into the disk's reserve: when room is short
+    /// it calls `checkpoint` to free the originals so far, and fails if that is not enough.
     /// Blocks, while readers and writers go on. One rewrite of a log at a time.
-    pub fn rewrite(&self, end: Offset, mut filter: impl FnMut(Item) -> Result<Option<Item>>) -> Result<bool> {
+    pub fn rewrite(
+        &self,
+        end: Offset,
+        mut filter: impl FnMut(Item) -> Result<Option<Item>>,
+        checkpoint: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let (originals, rolling, start) = self.close_segments_before(end)?;
         // Each copy stands for whole originals, so it must not roll in the middle of one.
         let unlimited = Rolling { segment_bytes: u64::MAX, ..Rolling::default() };
@@ -51,20 +58,30 @@ impl Log {
         };
         let mut originals = originals.into_iter().peekable();
         while originals.peek().is_some() {
-            if !self.shared.folder.measure_room()? {
-                return Ok(false);
-            }
             let mut writer = SegmentWriter::new(&self.shared, unlimited, None);
-            let copied = self.copy_some(&mut originals, rolling, &mut filter, &mut writer);
-            match copied {
-                Ok(replaced) => self.replace(&replaced, writer.segments),
+            let mut write = |items: &[Item], index| {
+                self.make_room(&checkpoint)?;
+                writer.write(items, index)
+            };
+            match self.copy_some(&mut originals, rolling, &mut filter, &mut write) {
+                Ok(replaced) => self.replace(replaced, writer.segments),
                 Err(error) => {
                     self.shared.retire(writer.segments.iter().map(|segment| segment.file.clone()));
                     return Err(error);
                 }
             }
         }
-        Ok(true)
+        Ok(())
+    }
+
+    /// Keeps a margin above the reserve, so that a rewrite is not what makes writers be refused.
+    fn make_room(&self, checkpoint: impl Fn() -> Result<()>) -> Result<()> {
+        let folder = &self.shared.folder;
+        let has_room = || Ok(folder.measure_room()? >= folder.options.reserve_bytes / 4);
+        if has_room()? || checkpoint().and_then(|()| has_room())? {
+            return Ok(());
+        }
+        Err(io::ErrorKind::StorageFull.into()).during("rewrite", "a segment")
     }
 
     fn close_segments_before(&self, end: Offset) -> Result<(Vec<Arc<Segment>>, Rolling, Offset)> {
@@ -77,15 +94,15 @@ impl Log {
         Ok((state.segments[..count].to_vec(), state.rolling, state.start))
     }
 
-    /// Copies originals until the copy is of a fair size, and returns their ids.
+    /// Copies originals until the copy is of a fair size, and returns the offsets they cover.
     fn copy_some(
         &self,
         originals: &mut impl Iterator<Item = Arc<Segment>>,
         rolling: Rolling,
         filter: &mut impl FnMut(Item) -> Result<Option<Item>>,
-        writer: &mut SegmentWriter<'_>,
-    ) -> Result<Vec<u64>> {
-        let (mut replaced, mut kept) = (Vec::new(), Vec::new());
+        write: &mut impl FnMut(&[Item], bool) -> Result<()>,
+    ) -> Result<Span> {
+        let (mut replaced, mut kept) = (None::<Span>, Vec::new());
         let (mut copied_bytes, mut written_bytes) = (0, 0);
         while copied_bytes <= rolling.segment_bytes / 2
             && let Some(original) = originals.next()
@@ -100,32 +117,25 @@ impl Log {
                     kept.push(Item { bytes: bytes::Bytes::copy_from_slice(&item.bytes), ..item });
                 }
                 if copied_bytes - written_bytes >= STEP_BYTES {
-                    writer.write(&std::mem::take(&mut kept), false)?;
+                    write(&std::mem::take(&mut kept), false)?;
                     written_bytes = copied_bytes;
                 }
             }
-            replaced.push(original.id);
+            replaced = Some(replaced.map_or(original.span, |span| span.join(original.span)));
         }
-        writer.write(&kept, true)?;
-        Ok(replaced)
+        write(&kept, true)?;
+        Ok(replaced.expect("the caller has an original left"))
     }
 
-    fn replace(&self, originals: &[u64], mut copies: Vec<Arc<Segment>>) {
+    fn replace(&self, originals: Span, mut copies: Vec<Arc<Segment>>) {
         copies.iter_mut().for_each(|copy| Arc::make_mut(copy).summary.is_closed = true);
         let _writing = self.cell.writing.lock();
         let mut state = self.cell.state.lock();
         // A checkpoint may have dropped trimmed originals meanwhile, always from the front.
-        let is_original = |segment: &Arc<Segment>| originals.contains(&segment.id);
-        let retired =
-            match (state.segments.iter().position(is_original), state.segments.iter().rposition(is_original))
-            {
-                (Some(first), Some(last)) => {
-                    let end = state.segments[last].span.last().next();
-                    state.evict(end);
-                    state.segments.splice(first..=last, copies).collect()
-                }
-                _ => copies,
-            };
+        let first = state.segments.partition_point(|segment| segment.span.last() < originals.first());
+        let end = state.segments.partition_point(|segment| segment.span.last() <= originals.last());
+        state.evict(originals.last().next());
+        let retired = if first < end { state.segments.splice(first..end, copies).collect() } else { copies };
         self.shared.retire(retired.iter().map(|segment| segment.file.clone()));
     }
 }
