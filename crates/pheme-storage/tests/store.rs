@@ -154,6 +154,34 @@ async fn writers_wait_while_segments_are_behind_and_memory_stays_bounded() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn readers_that_stream_from_disk_each_get_every_item_whatever_was_read_ahead() {
+    let options = StoreOptions { tail_cache_bytes: 0, io: IoMode::Inline, ..StoreOptions::default() };
+    let (store, _) = open(StoreSetup { options, ..inline(&TestDisk::new(0)) }).unwrap();
+    let logs = [1, 2].map(|id| {
+        let items: Vec<_> = (0..60).map(|offset| item(offset, 50_000 * id + offset as usize)).collect();
+        let log = store.logs().open(LogId(id as u64));
+        items.iter().for_each(|item| log.append(item.clone()));
+        (log, items)
+    });
+    store.checkpoint(Bytes::new).unwrap();
+
+    let mut read = [Vec::new(), Vec::new()];
+    for max_bytes in [600_000, 600_000, 1, 900_000, 300_000].repeat(10) {
+        for ((log, _), read) in logs.iter().zip(&mut read) {
+            let items = log
+                .read(Offset(read.len() as i64), ReadLimit { max_bytes, at_least_one: true })
+                .await
+                .unwrap();
+            assert!(
+                items.len() == 1 || items.iter().map(|item| item.bytes.len()).sum::<usize>() <= max_bytes
+            );
+            read.extend(items);
+        }
+    }
+    assert!(read[0] == logs[0].1 && read[1] == logs[1].1);
+}
+
 #[test]
 fn a_key_file_is_private_and_never_overwritten() {
     let folder = tempfile::tempdir().unwrap();

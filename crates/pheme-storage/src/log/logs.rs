@@ -10,6 +10,7 @@ use prometheus_client::registry::{Registry, Unit};
 use tokio::sync::Semaphore;
 
 use super::flush::{Backlog, TailCache};
+use super::read_ahead::ReadsAhead;
 use super::segment::{self, FILE_PREFIX, FileClaim, Segment, Summary};
 use super::segment_reader::IndexCache;
 use super::{Cell, Log, LogId, State};
@@ -57,6 +58,7 @@ pub(super) struct Shared {
     pub(super) tail_cache: Mutex<TailCache>,
     pub(super) index_cache: Mutex<IndexCache>,
     pub(super) buffers: BufferPool,
+    pub(super) reads_ahead: ReadsAhead,
     pub(super) disk_readers: Arc<Semaphore>,
     cells: Mutex<BTreeMap<LogId, Arc<Cell>>>,
     next_segment: AtomicU64,
@@ -137,6 +139,7 @@ impl Logs {
             tail_cache: Mutex::default(),
             index_cache: Mutex::new(IndexCache::new(folder.options.index_cache_bytes)),
             buffers: BufferPool::default(),
+            reads_ahead: ReadsAhead::default(),
             disk_readers: Arc::new(Semaphore::new(DISK_READERS)),
             cells: Mutex::new(cells.collect()),
             next_segment: AtomicU64::new(manifest.next_segment),

@@ -8,6 +8,7 @@ mod flush;
 mod item;
 mod logs;
 mod read;
+mod read_ahead;
 mod rewrite;
 mod segment;
 mod segment_reader;

@@ -54,6 +54,16 @@ impl Gathered {
         }
     }
 
+    /// For items that share a buffer. A slow reader must not pin much more memory than it is charged for.
+    fn extend_from_buffer(&mut self, items: impl Iterator<Item = Item>, buffer_bytes: u64) {
+        let already = self.items.len();
+        self.extend(items);
+        let taken = &mut self.items[already..];
+        if taken.iter().map(|item| item.span.bytes()).sum::<u64>() < buffer_bytes / 2 {
+            taken.iter_mut().for_each(|item| item.bytes = Bytes::copy_from_slice(&item.bytes));
+        }
+    }
+
     fn next_offset(&self, from: Offset) -> Offset {
         self.items.last().map_or(from, |item| item.span.last().next())
     }
@@ -68,7 +78,16 @@ impl Log {
         if self.gather_from_memory(from, &mut gathered).is_none() {
             return Ok(gathered.items);
         }
-        self.on_disk(move |log| log.read_blocking(from, limit)).await
+        let items = match self.claim_read_ahead(from).await {
+            Some(items) => {
+                let read_bytes = items.iter().map(|item| item.span.bytes()).sum();
+                gathered.extend_from_buffer(items.into_iter(), read_bytes);
+                gathered.items
+            }
+            None => self.on_disk(move |log| log.read_blocking(from, limit)).await?,
+        };
+        self.read_ahead(&items, limit);
+        Ok(items)
     }
 
     /// As [`Log::read`], on this thread.
@@ -112,17 +131,11 @@ impl Log {
             block_bytes += entry.span.bytes();
             blocks.push(entry.block);
         }
-        let already = gathered.items.len();
-        gathered.extend(reader.items(&blocks)?.filter(|item| item.span.last() >= from));
-        gathered.is_full |= overflows;
-
-        // A slow reader must not pin much more memory than it is charged for.
         let buffer_bytes =
             blocks.first().zip(blocks.last()).map_or(0, |(first, last)| last.end() - first.position);
-        let taken = &mut gathered.items[already..];
-        if taken.iter().map(|item| item.span.bytes()).sum::<u64>() < buffer_bytes / 2 {
-            taken.iter_mut().for_each(|item| item.bytes = Bytes::copy_from_slice(&item.bytes));
-        }
+        gathered
+            .extend_from_buffer(reader.items(&blocks)?.filter(|item| item.span.last() >= from), buffer_bytes);
+        gathered.is_full |= overflows;
         Ok(())
     }
 
