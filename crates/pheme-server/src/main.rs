@@ -15,6 +15,10 @@ use tokio::runtime::{Builder, Runtime};
 use crate::failure::Failure;
 use crate::settings::{Command, Settings};
 
+/// The system's allocator took a tenth of the time of small requests.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let outcome = settings::load().and_then(|command| match command {
         Command::Serve(settings) => run_server(&settings),
@@ -34,6 +38,15 @@ fn run_server(settings: &Settings) -> Result<(), Failure> {
     outcome
 }
 
+/// One core is left to the threads that write the journal and the segments. If that leaves only one,
+/// the single-threaded scheduler does the same work in fewer, larger batches.
 fn build_runtime() -> std::io::Result<Runtime> {
-    Builder::new_multi_thread().thread_name("pheme-worker").enable_all().build()
+    match std::thread::available_parallelism().map_or(1, usize::from) {
+        ..=2 => Builder::new_current_thread().enable_all().build(),
+        cores => Builder::new_multi_thread()
+            .worker_threads(cores - 1)
+            .thread_name("pheme-worker")
+            .enable_all()
+            .build(),
+    }
 }

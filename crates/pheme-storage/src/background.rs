@@ -85,8 +85,10 @@ pub(crate) struct Status {
 
 impl Status {
     pub(crate) fn stop(&self, error: StorageError) {
-        self.cause.send_modify(|cause| *cause = cause.take().or(Some(error)));
-        self.is_stopped.store(true, Ordering::Release);
+        self.cause.send_modify(|cause| {
+            *cause = cause.take().or(Some(error));
+            self.is_stopped.store(true, Ordering::Release);
+        });
     }
 
     pub(crate) fn check(&self) -> Result<()> {

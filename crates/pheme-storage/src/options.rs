@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use crate::IoMode;
 
 const KIB: u64 = 1 << 10;
@@ -8,6 +10,8 @@ const MIB: u64 = 1 << 20;
 pub struct StoreOptions {
     /// Where blocking work runs.
     pub io: IoMode,
+    /// While syncs usually take less than this, small commits may skip the journal's thread.
+    pub inline_sync_time: Duration,
     /// The journal moves to its next file past this size.
     pub journal_file_bytes: u64,
     /// A checkpoint is due once the journal has grown this much, which bounds replay at start-up.
@@ -32,6 +36,7 @@ impl Default for StoreOptions {
     fn default() -> Self {
         Self {
             io: IoMode::Threads,
+            inline_sync_time: Duration::from_micros(500),
             journal_file_bytes: 32 * MIB,
             checkpoint_after_bytes: 256 * MIB,
             block_bytes: 64 * KIB,
@@ -50,6 +55,7 @@ impl StoreOptions {
     pub fn tiny() -> Self {
         Self {
             io: IoMode::Inline,
+            inline_sync_time: Duration::ZERO,
             journal_file_bytes: 32 * KIB,
             checkpoint_after_bytes: 96 * KIB,
             block_bytes: KIB,

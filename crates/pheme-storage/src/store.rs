@@ -41,7 +41,9 @@ impl StoreSetup {
     /// A store on a test disk, under a fixed key.
     pub fn in_memory(disk: &TestDisk) -> Self {
         let key = MasterKey::from_bytes([7; 32]);
-        Self { disk: Arc::new(disk.clone()), key, id: StoreId::random(), options: StoreOptions::default() }
+        // A test that holds a sync must not block its own thread.
+        let options = StoreOptions { inline_sync_time: std::time::Duration::ZERO, ..StoreOptions::default() };
+        Self { disk: Arc::new(disk.clone()), key, id: StoreId::random(), options }
     }
 }
 
@@ -136,11 +138,11 @@ impl Recovery {
             },
         )?;
         folder.measure_room()?;
-        let (journal, writer) = Journal::resume(folder.clone(), checkpoint.replay_from.file, end)?;
+        let (journal, driver) = Journal::resume(folder.clone(), checkpoint.replay_from.file, end)?;
         let (io, status) = (folder.options.io, &folder.status);
         let workers = vec![
-            io.spawn("journal", status.clone(), writer.run())?,
-            IoMode::Inline.spawn("journal", status.clone(), journal.clone().keep_starting())?,
+            io.spawn("journal", status.clone(), driver.clone().keep_writing())?,
+            IoMode::Inline.spawn("journal", status.clone(), driver.keep_starting())?,
             io.spawn("segments", status.clone(), logs.clone().keep_flushing())?,
         ];
         Ok(Store {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use pheme_broker::batch::Compression;
 use pheme_broker::{PublishError, ReadError};
-use pheme_storage::{Disk, IoMode, MasterKey, StorageError, StoreOptions, StoreSetup, TestDisk};
+use pheme_storage::{Disk, MasterKey, StorageError, StoreSetup, TestDisk};
 
 use crate::support::{Row, Stream, batch_of, files, open, pass_seconds, tiny, try_open};
 
@@ -124,9 +124,7 @@ async fn a_disk_filled_by_another_program_stops_the_broker_and_loses_nothing() {
 #[tokio::test]
 async fn writers_wait_for_a_slow_disk_instead_of_filling_memory() {
     let disk = TestDisk::new(0);
-    let options = StoreOptions { io: IoMode::Threads, ..StoreOptions::default() };
-    let stream =
-        Stream::create(&try_open(StoreSetup { options, ..tiny(&disk) }).await.unwrap(), "t", &[]).await;
+    let stream = Stream::create(&try_open(StoreSetup::in_memory(&disk)).await.unwrap(), "t", &[]).await;
     let batch = batch_of(Compression::None, None, &[(0, "k", Some(&"v".repeat(1_000_000)))]);
     let held = disk.hold_syncs();
 

@@ -3,7 +3,9 @@
 //! One writer takes whatever queued during its previous sync and commits it with one write and one
 //! sync. There is no batching timer: the slower the disk, the more each sync carries.
 
+mod driver;
 mod frame;
+mod queue;
 mod replay;
 mod writer;
 
@@ -18,9 +20,11 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Registry, Unit};
 use tokio::sync::Notify;
 
+pub(crate) use self::driver::Driver;
 use self::frame::FrameReader;
+use self::queue::{Pushed, Queue};
 pub(crate) use self::replay::replay;
-pub(crate) use self::writer::Writer;
+use self::writer::Writer;
 use crate::disk::FOLDER;
 use crate::error::{During, Result, StorageError};
 use crate::store::Folder;
@@ -37,7 +41,7 @@ pub trait Record: Send + 'static {
     fn encoded_len(&self) -> usize;
     /// Writes the encoding over all of `out`, which has that length.
     fn encode(&self, out: &mut [u8]);
-    /// Called on the journal's thread, in the order of appending, once the record is durable or
+    /// Called in the order of appending, once the record is durable or
     /// has failed. A record that failed may still be there after a restart.
     fn finish(self: Box<Self>, outcome: Result<Location>);
 }
@@ -87,12 +91,9 @@ pub struct Journal(Arc<Shared>);
 
 struct Shared {
     folder: Arc<Folder>,
-    /// `None` once the writer has ended.
-    queue: Mutex<Option<Vec<Box<dyn Record>>>>,
+    queue: Mutex<Queue>,
     /// Tells the starter that the queue is no longer empty.
     queued: Notify,
-    /// Tells the writer to take the queue.
-    start: Notify,
     is_committing: AtomicBool,
     committed: Notify,
     durable_end: Mutex<Position>,
@@ -112,15 +113,18 @@ struct Files {
 
 impl Journal {
     /// Takes over the journal that [`replay`] found to end at `end`.
-    pub(crate) fn resume(folder: Arc<Folder>, oldest_needed: u64, end: Position) -> Result<(Self, Writer)> {
+    pub(crate) fn resume(
+        folder: Arc<Folder>,
+        oldest_needed: u64,
+        end: Position,
+    ) -> Result<(Self, Arc<Driver>)> {
         let listed = folder.disk.list().during("list", FOLDER)?;
         let numbers = listed.iter().filter_map(|(name, _)| name.strip_prefix(FILE_PREFIX)?.parse().ok());
         let spares = numbers.filter(|&file| file < oldest_needed).collect();
         let shared = Arc::new(Shared {
             folder,
-            queue: Mutex::new(Some(Vec::new())),
+            queue: Mutex::default(),
             queued: Notify::new(),
-            start: Notify::new(),
             is_committing: AtomicBool::new(false),
             committed: Notify::new(),
             durable_end: Mutex::new(end),
@@ -130,21 +134,18 @@ impl Journal {
             sync_seconds: Histogram::new(exponential_buckets(0.000_062_5, 2.0, 16)),
             written_bytes: Counter::default(),
         });
-        Ok((Self(shared.clone()), Writer::resume(shared, end)?))
+        Ok((Self(shared.clone()), Driver::new(shared.clone(), Writer::resume(shared, end)?)))
     }
 
     /// Queues a record. The caller bounds how much it has queued.
     pub fn append(&self, record: Box<dyn Record>) {
-        let mut queue = self.0.queue.lock();
-        let Some(records) = queue.as_mut() else {
-            drop(queue);
-            return record.finish(Err(self.0.folder.status.check().err().unwrap_or(StorageError::Closed)));
-        };
-        records.push(record);
-        let is_first = records.len() == 1;
-        drop(queue);
-        if is_first {
-            self.0.queued.notify_one();
+        let pushed = self.0.queue.lock().push(record);
+        match pushed {
+            Ok(Pushed::First) => self.0.queued.notify_one(),
+            Ok(Pushed::Later) => {}
+            Err(record) => {
+                record.finish(Err(self.0.folder.status.check().err().unwrap_or(StorageError::Closed)))
+            }
         }
     }
 
@@ -154,23 +155,6 @@ impl Journal {
         let committed = self.0.committed.notified();
         if self.0.is_committing.load(Ordering::SeqCst) {
             committed.await;
-        }
-    }
-
-    /// Starts the writer once the runtime's other ready tasks have had their turn, so that what
-    /// they append shares the sync. Woken directly, it would leave with the first record alone.
-    pub(crate) async fn keep_starting(self) -> Result<()> {
-        let mut stopped = std::pin::pin!(self.0.folder.status.stopped());
-        loop {
-            tokio::select! {
-                biased;
-                () = self.0.queued.notified() => tokio::task::yield_now().await,
-                cause = &mut stopped => {
-                    self.0.start.notify_one();
-                    return Err(cause);
-                }
-            }
-            self.0.start.notify_one();
         }
     }
 

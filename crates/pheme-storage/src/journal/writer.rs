@@ -1,6 +1,5 @@
 //! The journal's one writer.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -8,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::frame::{self, Header, Kind};
 use super::{Location, Position, Record, Shared, file_name};
 use crate::disk::{self, Buffer, DiskFile, FOLDER, PAGE_BYTES};
-use crate::error::{During, Result, StorageError};
+use crate::error::{During, Result};
 use crate::keys::{Purpose, Seal, fresh_salt};
 
 /// A frame takes no more records past this size, so that it is sealed while still in the cache.
@@ -18,11 +17,8 @@ const COMMIT_BYTES: usize = 8 << 20;
 /// Small commits extend a new file with zeros in steps of this size, so that most of their syncs
 /// have no change of size to record.
 const EXTEND_BYTES: u64 = 1 << 20;
-/// An empty commit follows the last one within this time. Recovery takes a broken last commit for
-/// a torn one; with another behind it, damage to it is noticed.
-const WITNESS_AFTER: Duration = Duration::from_millis(100);
 
-pub(crate) struct Writer {
+pub(super) struct Writer {
     shared: Arc<Shared>,
     end: Position,
     name: String,
@@ -31,6 +27,10 @@ pub(crate) struct Writer {
     seal: Seal,
     commit: Buffer,
     locations: Vec<Location>,
+    /// A moving average.
+    usual_sync_time: Duration,
+    pub(super) needs_witness: bool,
+    was_busy: bool,
 }
 
 impl Writer {
@@ -49,49 +49,47 @@ impl Writer {
             seal,
             commit: Buffer::default(),
             locations: Vec::new(),
+            usual_sync_time: Duration::ZERO,
+            needs_witness: false,
+            was_busy: false,
         };
         writer.commit_empty(Kind::Opening)?;
         Ok(writer)
     }
 
-    /// Commits what is queued until the store stops, then fails what is left.
-    pub(crate) async fn run(mut self) -> Result<()> {
-        let mut records = Vec::new();
-        let Err(error) = self.serve(&mut records).await;
-        self.shared.folder.status.stop(error.clone());
-        records.extend(self.shared.queue.lock().take().into_iter().flatten());
-        records.into_iter().for_each(|record| record.finish(Err(error.clone())));
-        Ok(())
+    /// Commits what is queued. After a failure nothing more is written, and every record fails.
+    pub(super) fn commit_queued(&mut self) -> Result<()> {
+        let shared = self.shared.clone();
+        let mut records = shared.queue.lock().take_records();
+        shared.is_committing.store(true, Ordering::SeqCst);
+        let mut outcome = shared.folder.status.check();
+        while outcome.is_ok() && !records.is_empty() {
+            outcome = self.commit_records(&mut records);
+        }
+        shared.is_committing.store(false, Ordering::SeqCst);
+        shared.committed.notify_waiters();
+        outcome.inspect_err(|error| {
+            shared.folder.status.stop(error.clone());
+            records.extend(shared.queue.lock().close());
+            records.into_iter().for_each(|record| record.finish(Err(error.clone())));
+        })
     }
 
-    async fn serve(&mut self, records: &mut Vec<Box<dyn Record>>) -> Result<std::convert::Infallible> {
-        let mut witness_timer = pin!(tokio::time::sleep(WITNESS_AFTER));
-        let mut needs_witness = false;
-        let mut was_busy = false;
-        loop {
+    /// Whether the disk has lately synced so fast that handing a commit to another thread and back
+    /// would cost about as much as the commit.
+    pub(super) fn is_disk_quick(&self) -> bool {
+        self.usual_sync_time < self.shared.folder.options.inline_sync_time
+    }
+
+    /// Follows the last commit with an empty one, unless there was another since the previous call.
+    /// Recovery takes a broken last commit for a torn one; with another behind it, damage is noticed.
+    pub(super) fn witness_if_idle(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.was_busy) && std::mem::take(&mut self.needs_witness) {
             self.shared.folder.status.check()?;
-            records.append(self.shared.queue.lock().as_mut().ok_or(StorageError::Closed)?);
-            if !records.is_empty() {
-                self.shared.is_committing.store(true, Ordering::SeqCst);
-                let committed = self.commit_records(records);
-                self.shared.is_committing.store(false, Ordering::SeqCst);
-                self.shared.committed.notify_waiters();
-                committed?;
-                (needs_witness, was_busy) = (true, true);
-                continue;
-            }
-            tokio::select! {
-                biased;
-                () = self.shared.start.notified() => {}
-                () = &mut witness_timer, if needs_witness => {
-                    if !std::mem::take(&mut was_busy) {
-                        self.commit_empty(Kind::Records)?;
-                        needs_witness = false;
-                    }
-                    witness_timer.as_mut().reset(tokio::time::Instant::now() + WITNESS_AFTER / 2);
-                }
-            }
+            self.commit_empty(Kind::Records)
+                .inspect_err(|error| self.shared.folder.status.stop(error.clone()))?;
         }
+        Ok(())
     }
 
     /// Commits records from the front of `records`, and removes and finishes them.
@@ -116,6 +114,7 @@ impl Writer {
         }
         self.write_and_sync()?;
         self.publish_end();
+        (self.needs_witness, self.was_busy) = (true, true);
         for (record, &location) in records.drain(..self.locations.len()).zip(&self.locations) {
             record.finish(Ok(location));
         }
@@ -148,7 +147,9 @@ impl Writer {
         self.file_size = self.file_size.max(start + self.commit.len() as u64);
         self.end.offset += len as u32;
         self.end.total_bytes += len as u64;
-        self.shared.sync_seconds.observe(started.elapsed().as_secs_f64());
+        let sync_time = started.elapsed();
+        self.usual_sync_time = (self.usual_sync_time * 15 + sync_time) / 16;
+        self.shared.sync_seconds.observe(sync_time.as_secs_f64());
         self.shared.written_bytes.inc_by(len as u64);
         Ok(())
     }
