@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use pheme_cluster::{Boot, Clock, Cluster, Group, NodeId};
+use pheme_cluster::{Boot, Clock, Cluster, ClusterOptions, Group, NodeId, OpenError, Stop};
 use pheme_storage::{StorageError, StoreSetup};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::{Registry, Unit};
@@ -12,9 +12,10 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::group::Groups;
+use crate::publish::RefusedStarts;
 use crate::shard::{Shard, Shards};
 use crate::topic::Catalog;
-use crate::{cleanup, limits};
+use crate::{cleanup, limits, read, remote};
 
 /// How a broker behaves.
 #[derive(Clone, Debug)]
@@ -29,6 +30,8 @@ pub struct BrokerOptions {
     pub maintenance_interval: Duration,
     /// The time of day.
     pub clock: Clock,
+    /// The node's place in its cluster.
+    pub cluster: ClusterOptions,
 }
 
 impl Default for BrokerOptions {
@@ -39,6 +42,7 @@ impl Default for BrokerOptions {
             auto_create_topics: true,
             maintenance_interval: Duration::from_secs(1),
             clock: Clock::default(),
+            cluster: ClusterOptions::default(),
         }
     }
 }
@@ -61,33 +65,44 @@ pub(crate) struct Core {
     pub(crate) delivering: tokio::sync::Mutex<()>,
     pub(crate) in_flight_bytes: Arc<Semaphore>,
     pub(crate) checks: Arc<Semaphore>,
+    pub(crate) refused_starts: RefusedStarts,
     pub(crate) published_records: Counter,
     pub(crate) published_bytes: Counter,
 }
 
 impl Broker {
-    /// Opens the store, making it if need be. Returns once everything acknowledged before can be read.
-    pub async fn open(setup: StoreSetup, options: BrokerOptions) -> Result<Self, StorageError> {
-        let mut boot = Boot::begin(setup, 1 + usize::from(options.shards.max(1))).await?;
-        let catalog = boot.attach(Catalog::default())?;
-        let logs = boot.logs().clone();
-        let shards = (0..boot.unattached()).map(|_| boot.attach(Shard::new(logs.clone())));
-        let shards = Shards::new(shards.collect::<Result<_, _>>()?);
+    /// Opens the store, making it or joining a cluster if need be. A node that is alone is ready on
+    /// return. One of several is not until it reaches a majority: see [`Cluster::ready`].
+    pub async fn open(setup: StoreSetup, options: BrokerOptions) -> Result<Self, OpenError> {
+        let attach = |boot: &mut Boot| {
+            let catalog = boot.attach_everywhere(Catalog::default())?;
+            let shards = (0..boot.unattached()).map(|_| boot.attach_shard(Shard::new));
+            Ok((catalog, Shards::new(shards.collect::<Result<_, _>>()?)))
+        };
+        let groups = 1 + usize::from(options.shards.clamp(1, limits::MAX_SHARDS));
+        let (cluster, (catalog, shards)) =
+            Cluster::open(setup, options.cluster.clone(), options.clock.clone(), groups, attach).await?;
         let core = Arc::new(Core {
-            cluster: boot.start(options.clock.clone()).await?,
+            cluster,
             options,
             catalog,
             shards,
             delivering: tokio::sync::Mutex::new(()),
             in_flight_bytes: Arc::new(Semaphore::new(limits::IN_FLIGHT_MAX_BYTES)),
             checks: Arc::new(Semaphore::new(limits::CONCURRENT_CHECKS)),
+            refused_starts: RefusedStarts::default(),
             published_records: Counter::default(),
             published_bytes: Counter::default(),
         });
-        if core.deliver_topic_changes().await.is_err() {
-            return Err(core.cluster.store().stopped().await);
+        if core.catalog.serving_term().is_some() && core.deliver_topic_changes().await.is_err() {
+            return Err(core.cluster.store().stopped().await.into());
         }
-        let tasks = Arc::new(Mutex::new(cleanup::start(&core)));
+        remote::answer_peers(&core);
+        let mut tasks = cleanup::start(&core);
+        for shard in core.shards.all() {
+            tasks.spawn(read::wake_readers_on_elections(shard.clone()));
+        }
+        let tasks = Arc::new(Mutex::new(tasks));
         let groups = Arc::new(Groups::start(core.shards.clone()));
         Ok(Self { core, tasks, groups })
     }
@@ -100,12 +115,17 @@ impl Broker {
         self.core.cluster.close().await
     }
 
-    /// Waits until the disk fails. Nothing more is acknowledged after that, and the process should exit.
-    pub async fn failed(&self) -> StorageError {
-        match self.core.cluster.store().stopped().await {
-            StorageError::Closed => std::future::pending().await,
-            cause => cause,
+    /// Waits until the node stops by itself, after which nothing more is acknowledged, and says why.
+    pub async fn stopped(&self) -> Stop {
+        match self.core.cluster.stopped().await {
+            Stop::Failed(StorageError::Closed) => std::future::pending().await,
+            why => why,
         }
+    }
+
+    /// The cluster that this node is part of.
+    pub fn cluster(&self) -> &Cluster {
+        &self.core.cluster
     }
 
     /// Consumer groups and their committed offsets.

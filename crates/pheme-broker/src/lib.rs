@@ -1,6 +1,6 @@
 //! Topics, partitions and consumer groups, behind one [`Broker`] handle that every protocol calls.
 //!
-//! The first Raft group holds the catalog of topics. Each of the others is a shard, which holds
+//! One Raft group, which every node has, holds the catalog of topics. Each of the others is a shard, which holds
 //! some partitions and some consumer groups. All changes are commands to one of them, and are
 //! answered only once they are durable.
 
@@ -13,13 +13,15 @@ mod lookup;
 mod partition;
 mod publish;
 mod read;
+mod remote;
 mod shard;
 mod topic;
 
 pub use broker::{Broker, BrokerOptions};
 pub use lookup::TimedOffset;
 pub use partition::{Bounds, LeaderEpoch};
-pub use pheme_cluster::{Clock, NodeId, Unavailable};
+pub use pheme_cluster as cluster;
+pub use pheme_cluster::{Clock, NodeId, OpenError, Stop, Unavailable};
 pub use pheme_storage::{Offset, ReadLimit, Timestamp};
 pub use publish::{Appended, ProducerId, PublishError, Receipt};
 pub use read::{Fetched, Leadership, ReadError, StoredBatch};

@@ -14,6 +14,9 @@ pub const TOPIC_MAX_PARTITIONS: u32 = 100_000;
 /// The most partitions of all topics together.
 pub const MAX_PARTITIONS: u64 = 500_000;
 
+/// The most data shards.
+pub const MAX_SHARDS: u16 = 256;
+
 /// The most topics.
 pub const MAX_TOPICS: usize = 100_000;
 
@@ -35,6 +38,12 @@ pub(crate) const PRODUCER_IDLE_MAX: Duration = Duration::from_secs(24 * 60 * 60)
 
 /// The producers that one partition remembers. Past this, it forgets those silent longest.
 pub(crate) const PARTITION_MAX_PRODUCERS: usize = 20_000;
+
+/// The producers whose first batch was refused that a node remembers.
+pub(crate) const REFUSED_STARTS_MAX: usize = 4096;
+
+/// How long a node waits for records on behalf of another, which then asks again.
+pub(crate) const REMOTE_WAIT_MAX: Duration = Duration::from_secs(5);
 
 /// How many changes of leader a partition remembers the offsets of.
 pub(crate) const REMEMBERED_EPOCHS: usize = 32;

@@ -2,14 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use pheme_cluster::Term;
+use pheme_cluster::{Term, Unavailable};
 use pheme_storage::{Item, Log, StorageError};
 
 use crate::batch::{self, BatchError};
+use crate::broker::Core;
+use crate::remote::Question;
 use crate::{Bounds, Broker, LeaderEpoch, Offset, Partition, ReadError, Timestamp};
 
 /// A record found by its timestamp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct TimedOffset {
     /// Its offset.
     pub offset: Offset,
@@ -28,7 +30,7 @@ impl Broker {
         partition: Partition,
         time: Timestamp,
     ) -> Result<Option<TimedOffset>, ReadError> {
-        self.search(partition, move |log, bounds| first_at_or_after(log, bounds, time)).await
+        self.find_by_time(partition, Some(time)).await
     }
 
     /// The first record that has the partition's latest timestamp.
@@ -36,36 +38,52 @@ impl Broker {
         &self,
         partition: Partition,
     ) -> Result<Option<TimedOffset>, ReadError> {
-        self.search(partition, |log, bounds| {
-            let whole = log.summarise(bounds.start..bounds.end)?;
-            whole.map_or(Ok(None), |span| first_at_or_after(log, bounds, span.max_timestamp()))
-        })
-        .await
+        self.find_by_time(partition, None).await
+    }
+
+    async fn find_by_time(
+        &self,
+        partition: Partition,
+        time: Option<Timestamp>,
+    ) -> Result<Option<TimedOffset>, ReadError> {
+        let here = self.core.find_by_time(partition, time).await;
+        self.core.or_ask_leader(here, partition, Question::FindByTime(partition, time)).await
     }
 
     /// The latest epoch up to `epoch` that the partition knows, and the offset at which it ended.
-    /// `None` for an epoch that has not begun.
+    /// `None` for an epoch that has not begun. Only the leader answers.
     pub fn end_of_epoch(
         &self,
         partition: Partition,
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ReadError> {
-        let current = self.leadership(partition).epoch;
-        let shard = self.core.shards.of(partition).machine();
-        let (found, end) =
-            shard.partition(partition)?.map_or((epoch, Offset(0)), |state| state.end_of_epoch(epoch));
+        let current = self.leading_epoch(partition).ok_or(Unavailable)?;
+        let (found, end) = self
+            .core
+            .shards
+            .read(partition, |state| state.map_or((epoch, Offset(0)), |state| state.end_of_epoch(epoch)))?;
         Ok((0..=current.0)
             .contains(&epoch.0)
             .then_some((if epoch == current { current } else { found }, end)))
     }
+}
 
-    async fn search(
+impl Core {
+    /// The first record at or after `time`, or without one, at the latest time, if this node leads the partition.
+    pub(crate) async fn find_by_time(
         &self,
         partition: Partition,
-        search: impl FnOnce(&Log, Bounds) -> Found + Send + 'static,
+        time: Option<Timestamp>,
     ) -> Result<Option<TimedOffset>, ReadError> {
-        let (bounds, Some(log)) = self.core.shards.view(partition)? else { return Ok(None) };
-        Ok(log.on_disk(move |log| search(log, bounds)).await?)
+        let (bounds, Some(log)) = self.shards.view(partition)? else { return Ok(None) };
+        let search = move |log: &Log| {
+            let time = match time {
+                None => log.summarise(bounds.start..bounds.end)?.map(|span| span.max_timestamp()),
+                given => given,
+            };
+            time.map_or(Ok(None), |time| first_at_or_after(log, bounds, time))
+        };
+        Ok(log.on_disk(search).await.inspect_err(|error| self.cluster.note_read_failure(error))?)
     }
 }
 

@@ -1,22 +1,25 @@
 //! Taking batches from producers.
 
+use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use pheme_cluster::{Pending, Unavailable};
+use parking_lot::Mutex;
+use pheme_cluster::{Pending, Term, Unavailable};
 
 use crate::batch::{self, BatchError, Compression, Header, Rules};
-use crate::limits::IN_FLIGHT_OVERHEAD_BYTES;
-use crate::shard::{Action, ShardReply};
+use crate::limits::{IN_FLIGHT_OVERHEAD_BYTES, REFUSED_STARTS_MAX};
+use crate::partition::Refusal;
+use crate::shard::{Action, Append, ShardReply};
 use crate::{Broker, Offset, Partition, Topic};
 
 /// The identity of an idempotent producer. None is given out twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct ProducerId(pub i64);
 
 /// Where a batch went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Appended {
     /// The offset of its first record. A repeated batch gets the one it had the first time.
     pub base_offset: Offset,
@@ -60,9 +63,49 @@ pub enum PublishError {
     /// Nothing was stored. Try again once there is room.
     #[error("the broker's disk is nearly full")]
     DiskFull,
+    /// Nothing was stored. Try again once the cluster has more nodes.
+    #[error("the topic's min.insync.replicas is {wanted}, and a write would be synced on {synced}")]
+    TooFewCopies {
+        /// The topic's setting.
+        wanted: usize,
+        /// A majority of the partition's copies.
+        synced: usize,
+    },
     /// The batch may or may not have been stored. Try again.
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
+}
+
+impl From<Refusal> for PublishError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::UnknownTopic => Self::UnknownTopic,
+            Refusal::OutOfOrderSequence { sequence, expected } => {
+                Self::OutOfOrderSequence { sequence, expected }
+            }
+            Refusal::StaleProducerEpoch { epoch, current } => Self::StaleProducerEpoch { epoch, current },
+        }
+    }
+}
+
+/// The newest producers whose first batch for some partition was refused for a passing reason.
+///
+/// A partition lets a producer it does not know go on from any sequence number, since it may have
+/// forgotten it. These must not: their second batch, already on its way, would overtake the first.
+#[derive(Default)]
+pub(crate) struct RefusedStarts(Mutex<BTreeSet<i64>>);
+
+impl RefusedStarts {
+    fn add(&self, producer: i64) {
+        let mut producers = self.0.lock();
+        if producers.insert(producer) && producers.len() > REFUSED_STARTS_MAX {
+            producers.pop_first();
+        }
+    }
+}
+
+pub(crate) fn majority(copies: usize) -> usize {
+    copies / 2 + 1
 }
 
 /// The outcome of a queued batch, ready once that is durable. Dropping it does not withdraw the batch.
@@ -73,14 +116,15 @@ impl Future for Receipt {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         Pin::new(&mut self.0).poll(context).map(|reply| match reply? {
-            ShardReply::Appended(outcome) => outcome,
+            ShardReply::Appended(outcome) => Ok(outcome?),
             _ => unreachable!("an append is answered as one"),
         })
     }
 }
 
 impl Broker {
-    /// Checks one record batch, waits while the disk is behind, and queues the batch. Calls awaited
+    /// Checks one record batch, waits while the disk is behind, and queues the batch for the
+    /// partition's leader, wherever that is. Calls awaited
     /// one after another are appended in that order, and share syncs if their receipts are not
     /// awaited in between.
     ///
@@ -92,30 +136,68 @@ impl Broker {
         partition: Partition,
         batch: Bytes,
     ) -> Result<Receipt, PublishError> {
+        self.publish_in(Ok(None), topic, partition, batch).await
+    }
+
+    /// As [`Broker::publish`], but unavailable unless this node leads the partition. For clients that
+    /// go to the leader themselves.
+    pub async fn publish_here(
+        &self,
+        topic: &Topic,
+        partition: Partition,
+        batch: Bytes,
+    ) -> Result<Receipt, PublishError> {
+        let term = self.core.shards.of(partition).serving_term().ok_or(Unavailable);
+        self.publish_in(term.map(Some), topic, partition, batch).await
+    }
+
+    async fn publish_in(
+        &self,
+        term: Result<Option<Term>, Unavailable>,
+        topic: &Topic,
+        partition: Partition,
+        batch: Bytes,
+    ) -> Result<Receipt, PublishError> {
         let core = &*self.core;
         let (bytes, limit) = (batch.len(), topic.config.max_batch_bytes);
         if bytes > limit {
             return Err(PublishError::TooLarge { bytes, limit });
         }
         let header = Header::read(&batch)?;
+        let term = term
+            .map_err(PublishError::from)
+            .and_then(|term| self.check_room(topic, partition).map(|()| term));
+        if let (Err(_), Some(producer)) =
+            (&term, header.producer.filter(|producer| producer.base_sequence == 0))
+        {
+            core.refused_starts.add(producer.id);
+        }
+        let term = term?;
         let rules = Rules { require_keys: topic.config.compacts() };
         let batch = match may_be_slow_to_check(header.compression, bytes) {
             true => self.check_elsewhere(batch, rules).await??,
             false => batch::check(batch, rules)?,
         };
 
-        let store = core.cluster.store();
         let budget =
             core.in_flight_bytes.clone().acquire_many_owned((bytes + IN_FLIGHT_OVERHEAD_BYTES) as u32);
         let budget = budget.await.map_err(|_| Unavailable)?;
-        store.logs().wait_for_room().await.map_err(|_| Unavailable)?;
-        if !store.has_room() {
-            return Err(PublishError::DiskFull);
-        }
+        core.cluster.store().logs().wait_for_room().await.map_err(|_| Unavailable)?;
         core.published_records.inc_by(header.record_count as u64);
         core.published_bytes.inc_by(bytes as u64);
-        let command = Action::Append(partition.into()).into();
-        Ok(Receipt(core.shards.of(partition).propose_with(&command, batch, budget)))
+        let must_start_at_zero =
+            header.producer.is_some_and(|producer| core.refused_starts.0.lock().contains(&producer.id));
+        let command = Action::Append(Append { target: partition.into(), must_start_at_zero }).into();
+        Ok(Receipt(core.shards.of(partition).propose_with(&command, batch, Some(budget), term)))
+    }
+
+    fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), PublishError> {
+        if !self.core.cluster.store().has_room() {
+            return Err(PublishError::DiskFull);
+        }
+        let wanted = topic.config.min_copies;
+        let synced = if wanted > 1 { majority(self.leadership(partition).replicas.len()) } else { 1 };
+        if synced < wanted { Err(PublishError::TooFewCopies { wanted, synced }) } else { Ok(()) }
     }
 
     async fn check_elsewhere(

@@ -1,19 +1,23 @@
 //! Reading batches from partitions, and waiting for more.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pheme_cluster::{NodeId, Term};
+use futures_util::future::{FutureExt, select_all};
+use pheme_cluster::{Group, NodeId, Term, Unavailable};
 use pheme_storage::{Item, ReadLimit, StorageError};
 use tokio::sync::Notify;
 
 use crate::batch::{self, Compression, Header};
+use crate::broker::Core;
 use crate::partition::Ticket;
-use crate::shard::Shards;
+use crate::remote::Question;
+use crate::shard::{Shard, Shards};
 use crate::{Bounds, Broker, LeaderEpoch, Offset, Partition};
 
 /// Why a partition could not be read.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum ReadError {
     /// The topic has been deleted.
     #[error("the topic does not exist")]
@@ -21,8 +25,12 @@ pub enum ReadError {
     /// The offset is outside these bounds. Choose one within them.
     #[error("the offset is outside {}..={}", .0.start, .0.end)]
     OutOfRange(Bounds),
-    /// A segment could not be read.
+    /// The partition's leader is elsewhere, or cannot be reached. Try again.
     #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    /// A segment on this node could not be read.
+    #[error(transparent)]
+    #[serde(skip)]
     Storage(#[from] StorageError),
 }
 
@@ -35,10 +43,12 @@ pub struct Leadership {
     pub epoch: LeaderEpoch,
     /// The nodes that hold a copy.
     pub replicas: Vec<NodeId>,
+    /// Those of them that are up and keeping up with the leader.
+    pub in_step: Vec<NodeId>,
 }
 
 /// What a fetch found.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Fetched {
     /// The partition's bounds, which cover all of `batches`.
     pub bounds: Bounds,
@@ -47,7 +57,7 @@ pub struct Fetched {
 }
 
 /// A record batch as its producer sent it, and its place in the log.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct StoredBatch(Item);
 
 #[expect(clippy::len_without_is_empty, reason = "a batch is never empty")]
@@ -90,17 +100,56 @@ impl Broker {
     /// Who serves a partition.
     pub fn leadership(&self, partition: Partition) -> Leadership {
         let shard = self.core.shards.of(partition).leadership();
-        Leadership { leader: shard.leader, epoch: shard.term.into(), replicas: shard.voters }
+        Leadership {
+            leader: shard.leader,
+            epoch: shard.term.into(),
+            replicas: shard.voters,
+            in_step: shard.in_step,
+        }
     }
 
-    /// The offsets that a partition holds.
+    /// The epoch in which this node leads a partition, if it does.
+    pub fn leading_epoch(&self, partition: Partition) -> Option<LeaderEpoch> {
+        self.core.shards.of(partition).serving_term().map(Into::into)
+    }
+
+    /// The offsets that a partition holds, if this node leads it. A fetch gives them on any node.
     pub fn bounds(&self, partition: Partition) -> Result<Bounds, ReadError> {
-        let shard = self.core.shards.of(partition).machine();
-        Ok(shard.partition(partition)?.map(|state| state.bounds).unwrap_or_default())
+        self.core.bounds(partition)
     }
 
-    /// The batches from an offset on, without waiting for any. It may stop somewhat short of `limit`.
+    /// The batches from an offset on, from the partition's leader, without waiting for any. It may stop
+    /// somewhat short of `limit`.
     pub async fn fetch(
+        &self,
+        partition: Partition,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<Fetched, ReadError> {
+        let here = self.core.fetch(partition, from, limit).await;
+        self.core.or_ask_leader(here, partition, Question::Fetch(partition, from, limit)).await
+    }
+
+    /// Waits until one of these partitions ends past its offset, is deleted or changes its leader.
+    /// It may return sooner if another node leads one of them.
+    pub async fn wait_for_records(&self, positions: &[(Partition, Offset)]) {
+        let core = &*self.core;
+        if positions.iter().all(|&(partition, _)| self.leading_epoch(partition).is_some()) {
+            return core.wait_for_records(positions).await;
+        }
+        let mut by_shard = BTreeMap::<_, Vec<_>>::new();
+        positions.iter().for_each(|&position| by_shard.entry(position.0.shard()).or_default().push(position));
+        select_all(by_shard.into_values().map(|positions| core.wait_at_leader(positions).boxed())).await;
+    }
+}
+
+/// Reads of the partitions that this node leads.
+impl Core {
+    fn bounds(&self, partition: Partition) -> Result<Bounds, ReadError> {
+        self.shards.read(partition, |state| state.map(|state| state.bounds).unwrap_or_default())
+    }
+
+    pub(crate) async fn fetch(
         &self,
         partition: Partition,
         from: Offset,
@@ -110,22 +159,21 @@ impl Broker {
             true => Ok(bounds),
             false => Err(ReadError::OutOfRange(bounds)),
         };
-        let (bounds, log) = self.core.shards.view(partition)?;
+        let (bounds, log) = self.shards.view(partition)?;
         let bounds = holding(bounds)?;
         let Some(log) = log.filter(|_| from < bounds.end) else {
             return Ok(Fetched { bounds, batches: Vec::new() });
         };
-        let items = log.read(from, limit).await?;
+        let items = log.read(from, limit).await.inspect_err(|error| self.cluster.note_read_failure(error))?;
         // Retention may have passed `from` meanwhile, and then what was read may have a gap.
         let bounds = holding(self.bounds(partition)?)?;
         let committed = items.into_iter().take_while(|item| item.span.last() < bounds.end);
         Ok(Fetched { bounds, batches: committed.map(StoredBatch).collect() })
     }
 
-    /// Waits until one of these partitions ends past its offset, or is deleted.
-    pub async fn wait_for_records(&self, positions: &[(Partition, Offset)]) {
+    pub(crate) async fn wait_for_records(&self, positions: &[(Partition, Offset)]) {
         let reader = Arc::new(Notify::new());
-        let mut waiting = Waiting { shards: &self.core.shards, tickets: Vec::with_capacity(positions.len()) };
+        let mut waiting = Waiting { shards: &self.shards, tickets: Vec::with_capacity(positions.len()) };
         for &(partition, _) in positions {
             waiting
                 .tickets
@@ -137,6 +185,14 @@ impl Broker {
         while !positions.iter().any(has_news) {
             reader.notified().await;
         }
+    }
+}
+
+/// Readers that wait here must hear at once that the leader is now elsewhere.
+pub(crate) async fn wake_readers_on_elections(shard: Group<Shard>) {
+    let mut leadership = shard.watch_leadership();
+    while leadership.changed().await.is_ok() {
+        shard.machine().waiters.wake_all();
     }
 }
 

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pheme_cluster::{Group, Machine, Pending, Step, Unavailable};
-use pheme_storage::{Log, Logs};
+use pheme_cluster::{Group, GroupLogs, HeldLog, Machine, Pending, Step, Unavailable};
+use pheme_storage::Log;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::group::{GroupCommand, GroupReply, GroupSnapshot, GroupStore};
-use crate::partition::{Bounds, PartitionState, SavedPartition, Waiters};
+use crate::partition::{Bounds, PartitionState, Refusal, SavedPartition, Waiters};
 use crate::topic::{SavedTopic, TopicChange};
-use crate::{Appended, Offset, Partition, PublishError, ReadError, Timestamp, Topic, TopicId};
+use crate::{Appended, Offset, Partition, ReadError, Timestamp, Topic, TopicId};
 
 #[derive(prost::Message)]
 pub(crate) struct ShardCommand {
@@ -21,9 +21,8 @@ pub(crate) struct ShardCommand {
 
 #[derive(prost::Oneof)]
 pub(crate) enum Action {
-    /// Appends the command's body, a checked batch.
     #[prost(message, tag = 1)]
-    Append(Target),
+    Append(Append),
     #[prost(message, tag = 2)]
     Trim(Trim),
     #[prost(message, tag = 3)]
@@ -59,6 +58,16 @@ impl From<Partition> for Target {
     }
 }
 
+/// Appends the command's body, a checked batch.
+#[derive(prost::Message)]
+pub(crate) struct Append {
+    #[prost(message, required, tag = 1)]
+    pub(crate) target: Target,
+    /// Whether a producer that the partition does not know must begin at sequence number 0.
+    #[prost(bool, tag = 2)]
+    pub(crate) must_start_at_zero: bool,
+}
+
 /// Moves a partition's start forward.
 #[derive(prost::Message)]
 pub(crate) struct Trim {
@@ -68,9 +77,12 @@ pub(crate) struct Trim {
     pub(crate) start: i64,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) enum ShardReply {
     Done,
-    Appended(Result<Appended, PublishError>),
+    /// An earlier change to topics has yet to arrive.
+    OutOfTurn,
+    Appended(Result<Appended, Refusal>),
     GroupChanged(GroupReply),
 }
 
@@ -101,7 +113,7 @@ struct ShardTopic {
 }
 
 pub(crate) struct Shard {
-    logs: Logs,
+    logs: GroupLogs,
     /// The sequence number of the last of the catalog's changes taken, so that each acts once.
     last_topic_change: u64,
     topics: BTreeMap<TopicId, ShardTopic>,
@@ -110,7 +122,7 @@ pub(crate) struct Shard {
 }
 
 impl Shard {
-    pub(crate) fn new(logs: Logs) -> Self {
+    pub(crate) fn new(logs: GroupLogs) -> Self {
         Self {
             logs,
             last_topic_change: 0,
@@ -142,9 +154,9 @@ impl Shard {
         Some((partition, Arc::make_mut(partitions.entry(target.index).or_insert_with(open))))
     }
 
-    fn append(&mut self, step: Step, target: &Target, batch: Bytes) -> Result<Appended, PublishError> {
-        let (partition, state) = self.partition_mut(target).ok_or(PublishError::UnknownTopic)?;
-        let appended = state.append(step, batch)?;
+    fn append(&mut self, step: Step, append: &Append, batch: Bytes) -> Result<Appended, Refusal> {
+        let (partition, state) = self.partition_mut(&append.target).ok_or(Refusal::UnknownTopic)?;
+        let appended = state.append(step, batch, append.must_start_at_zero)?;
         self.waiters.wake(partition);
         Ok(appended)
     }
@@ -179,11 +191,14 @@ impl Machine for Shard {
 
     fn apply(&mut self, step: Step, command: ShardCommand, body: Bytes) -> ShardReply {
         match command.action.expect("the store's format version covers its commands") {
-            Action::Append(target) => return ShardReply::Appended(self.append(step, &target, body)),
+            Action::Append(append) => return ShardReply::Appended(self.append(step, &append, body)),
             Action::Trim(Trim { target, start }) => {
                 if let Some((_, state)) = self.partition_mut(&target) {
                     state.trim(Offset(start));
                 }
+            }
+            Action::ChangeTopic(change) if change.sequence > self.last_topic_change + 1 => {
+                return ShardReply::OutOfTurn;
             }
             Action::ChangeTopic(change) => self.change_topic(change),
             Action::ForgetProducers(silent_since) => self.forget_producers(Timestamp(silent_since)),
@@ -221,6 +236,18 @@ impl Machine for Shard {
         self.topics = snapshot.topics.into_iter().map(restore).collect();
         self.groups = GroupStore::restore(snapshot.groups);
         self.last_topic_change = snapshot.last_topic_change;
+    }
+
+    fn logs_of(snapshot: ShardSnapshot) -> Vec<HeldLog> {
+        let logs_of_topic = |saved: SavedShardTopic| {
+            let topic = Topic::from(saved.topic);
+            saved.partitions.into_iter().map(move |(index, partition)| HeldLog {
+                number: topic.log_number(index),
+                offsets: partition.offsets(),
+                rolling: topic.config.rolling,
+            })
+        };
+        snapshot.topics.into_iter().flat_map(logs_of_topic).collect()
     }
 }
 
@@ -266,10 +293,7 @@ impl Shards {
         budget: Option<OwnedSemaphorePermit>,
     ) -> impl Future<Output = Result<GroupReply, Unavailable>> + Send + use<> {
         let (shard, command) = (self.of_group(group_id), Action::ChangeGroup(command).into());
-        let reply = match budget {
-            Some(budget) => shard.propose_with(&command, Bytes::new(), budget),
-            None => shard.propose(&command),
-        };
+        let reply = shard.propose_with(&command, Bytes::new(), budget, None);
         async {
             match reply.await? {
                 ShardReply::GroupChanged(reply) => Ok(reply),
@@ -286,11 +310,23 @@ impl Shards {
         self.0.iter().for_each(|shard| read(&shard.machine().groups));
     }
 
-    /// A partition's bounds, and its log if anything was ever written to it.
+    /// Reads a partition's state, which is `None` if nothing was ever written to it, if this node leads it.
+    pub(crate) fn read<T>(
+        &self,
+        partition: Partition,
+        read: impl FnOnce(Option<&PartitionState>) -> T,
+    ) -> Result<T, ReadError> {
+        let shard = self.of(partition);
+        // Asked with the machine held, so that the copy cannot be dropped between the two.
+        let machine = shard.machine();
+        shard.serving_term().ok_or(Unavailable)?;
+        machine.partition(partition).map(read)
+    }
+
+    /// A partition's bounds, and its log if anything was ever written to it, if this node leads it.
     pub(crate) fn view(&self, partition: Partition) -> Result<(Bounds, Option<Log>), ReadError> {
-        let shard = self.of(partition).machine();
-        Ok(shard
-            .partition(partition)?
-            .map_or_else(Default::default, |state| (state.bounds, Some(state.log.clone()))))
+        self.read(partition, |state| {
+            state.map_or_else(Default::default, |state| (state.bounds, Some(state.log.clone())))
+        })
     }
 }

@@ -1,117 +1,190 @@
-//! A running node: its groups' Raft instances, and the tasks around them.
+//! A running node, from its start to the reason it stops.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use futures_util::future::{join_all, try_join_all};
-use openraft::async_runtime::WatchReceiver;
-use openraft::{BasicNode, Config, SnapshotPolicy};
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, join_all, try_join_all};
+use openraft::EmptyNode;
 use parking_lot::Mutex;
-use pheme_storage::{StorageError, Store};
-use tokio::sync::watch;
+use pheme_storage::{StorageError, Store, StoreSetup};
 use tokio::task::{JoinHandle, JoinSet};
 
-use crate::group::Proposer;
-use crate::log_store::LogStore;
-use crate::network::NoPeers;
-use crate::node::{Member, Node, halted};
-use crate::state_machine::StateMachine;
-use crate::types::Raft;
-use crate::{Clock, Leadership, NodeId, Term};
+use crate::boot::{Opener, Queues};
+use crate::directory::{Action, Founding};
+use crate::host::Host;
+use crate::node::{Node, halted};
+use crate::peer::{self, Lane, Request};
+use crate::raft::Metrics;
+use crate::{
+    Boot, Clock, ClusterOptions, NodeId, OpenError, Profile, Unavailable, gossip, keeper, proposer, steward,
+    takeover,
+};
+
+/// Why a node stopped by itself.
+#[derive(Clone, Debug)]
+pub enum Stop {
+    /// Its store failed or was closed.
+    Failed(StorageError),
+    /// It is no longer a member of its cluster.
+    Removed,
+    /// Close it, and open it again with this in [`ClusterOptions::restart`].
+    Restart(Restart),
+}
+
+/// A change that a node can only make with its groups stopped.
+#[derive(Clone, Debug)]
+pub struct Restart(pub(crate) Purpose);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Purpose {
+    /// Join, as invited.
+    Join {
+        through: String,
+    },
+    /// Set the store aside and join as a new node.
+    Rejoin {
+        why: String,
+        through: Option<String>,
+    },
+    TakeOver,
+}
 
 /// This node's part of the cluster. Dropping it stops the groups and the store, without a checkpoint.
 pub struct Cluster {
-    running: Running,
+    pub(crate) node: Arc<Node>,
     supervisor: Mutex<Option<JoinHandle<()>>>,
 }
 
-#[derive(Clone)]
-struct Running {
-    node: Arc<Node>,
-    rafts: Arc<[Raft]>,
-}
-
-fn raft_config() -> Arc<Config> {
-    Arc::new(Config {
-        cluster_name: "pheme".to_owned(),
-        heartbeat_interval: 250,
-        election_timeout_min: 1000,
-        election_timeout_max: 1500,
-        // Snapshots follow the node's checkpoints, and the journal can be freed only once the
-        // entries that a checkpoint covers are purged.
-        snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: 0,
-        purge_batch_size: 1,
-        ..Config::default()
-    })
-}
-
 impl Cluster {
-    pub(crate) async fn start(
-        node: Arc<Node>,
-        proposers: Vec<Proposer>,
+    /// Recovers the node, founding or joining a cluster if it has none, and starts its groups.
+    ///
+    /// `attach` gives each group its machine; a new cluster gets `groups_if_new` of them, for good. A
+    /// node that is alone is ready on return. One of several is once a majority is up: see [`Cluster::ready`].
+    pub async fn open<T>(
+        setup: StoreSetup,
+        options: ClusterOptions,
         clock: Clock,
-    ) -> Result<Self, StorageError> {
-        let starting = try_join_all((0..proposers.len()).map(|group| start_group(&node, group)));
-        let rafts = tokio::select! {
-            biased;
-            cause = node.store.stopped() => return Err(cause),
-            started = starting => started,
-        };
-        let rafts = match rafts {
-            Ok(rafts) => rafts,
-            // The store's own failure, if that is what halted the group, says more.
-            Err(error) => {
-                node.store.stop(error);
-                return Err(node.store.stopped().await);
-            }
-        };
-        let running = Running { node, rafts: rafts.into() };
+        groups_if_new: usize,
+        attach: impl Fn(&mut Boot) -> Result<T, StorageError>,
+    ) -> Result<(Self, T), OpenError> {
+        Opener { setup, options, clock, groups_if_new, attach }.open().await
+    }
+
+    pub(crate) async fn start(node: Arc<Node>, queues: Queues) -> Result<Self, OpenError> {
         let mut tasks = JoinSet::new();
-        for (raft, proposer) in running.rafts.iter().zip(proposers) {
-            proposer.leadership.send_replace(leadership(raft));
-            tasks.spawn(follow_leadership(raft.clone(), proposer.leadership.clone()));
-            tasks.spawn(proposer.run(raft.clone(), running.node.store.journal().clone(), clock.clone()));
+        for (host, queue) in node.hosts.iter().zip(queues) {
+            tasks.spawn(proposer::run(node.clone(), host.clone(), queue));
         }
-        tasks.spawn(running.clone().keep_checkpointing());
-        let supervisor = tokio::spawn(running.clone().supervise(tasks));
-        Ok(Self { running, supervisor: Mutex::new(Some(supervisor)) })
+        let (started, all_started) = tokio::sync::oneshot::channel();
+        let supervisor = tokio::spawn(supervise(node.clone(), tasks, all_started));
+        let cluster = Self { node: node.clone(), supervisor: Mutex::new(Some(supervisor)) };
+        let is_alone = node.hosts.iter().all(|host| is_only_voter(host) || is_unfounded(&node, host));
+        if !is_alone && node.transport.is_none() {
+            return cluster.close().await.map_err(OpenError::from).and(Err(OpenError::PeersOff));
+        }
+        tokio::select! {
+            biased;
+            cause = node.store.stopped() => return Err(cause.into()),
+            outcome = start_groups(&node, is_alone) => if let Err(error) = outcome {
+                // The store's own failure, if that is what halted a group, says more.
+                node.store.stop(error);
+                return Err(node.store.stopped().await.into());
+            }
+        }
+        // It fails only if the store has stopped since, which the caller hears of anyway.
+        let _ = started.send(());
+        Ok(cluster)
     }
 
     /// The cluster's identity.
     pub fn id(&self) -> &str {
-        &self.running.node.identity.cluster
+        &self.node.identity.cluster
     }
 
     /// This node's number.
     pub fn node_id(&self) -> NodeId {
-        node_id(self.running.node.identity.node)
+        self.node.id()
+    }
+
+    /// The cluster's nodes, up or not.
+    pub fn members(&self) -> Vec<(NodeId, Profile)> {
+        self.node.directory.machine().members().map(|(id, member)| (id, member.profile.clone())).collect()
+    }
+
+    /// Whether a node has been heard from lately.
+    pub fn is_up(&self, node: NodeId) -> bool {
+        self.node.view.is_up(node)
+    }
+
+    /// How many copies of each shard the cluster keeps, given enough nodes.
+    pub fn replication_factor(&self) -> u32 {
+        self.node.directory.machine().replication_factor
     }
 
     /// The store that the groups share.
     pub fn store(&self) -> &Store {
-        &self.running.node.store
+        &self.node.store
+    }
+
+    /// Waits until this node has caught up with the groups that are everywhere, and so can serve clients.
+    pub async fn ready(&self) {
+        // The sender lives as long as `self`.
+        let _ = self.node.is_ready.subscribe().wait_for(|&is_ready| is_ready).await;
+    }
+
+    /// Sets what answers other nodes' [`Cluster::ask`]. Only the first call counts.
+    pub fn answer_with(
+        &self,
+        answer: impl Fn(Bytes) -> BoxFuture<'static, Option<Bytes>> + Send + Sync + 'static,
+    ) {
+        self.node.answerer.get_or_init(|| Box::new(answer));
+    }
+
+    /// Asks another node a question of the layer above. It waits for as long as that node is up.
+    pub async fn ask(&self, node: NodeId, question: Bytes) -> Result<Bytes, Unavailable> {
+        self.node.call(node, Lane::Waiting, Request::Ask(question)).await.map_err(|_| Unavailable)
+    }
+
+    /// Reports that a log could not be read. If that is damage and others have the data, the node replaces its own.
+    pub fn note_read_failure(&self, error: &StorageError) {
+        self.node.note_read_failure(error);
     }
 
     /// Takes a checkpoint now, which gives back the disk that logs no longer use.
     pub async fn checkpoint(&self) -> Result<(), StorageError> {
-        self.running.checkpoint().await
+        keeper::checkpoint(&self.node).await
     }
 
     /// As [`Cluster::checkpoint`], on this thread, and leaving the journal to the next one.
     pub fn checkpoint_blocking(&self) -> Result<(), StorageError> {
-        self.running.node.checkpoint_blocking().map(drop)
+        self.node.checkpoint_blocking(|_| ()).map(drop)
     }
 
-    /// Takes a checkpoint, so that the next start replays nothing, and stops.
+    /// Waits until the node stops, and says why.
+    pub async fn stopped(&self) -> Stop {
+        let cause = self.node.store.stopped().await;
+        self.node.exit.get().cloned().unwrap_or(Stop::Failed(cause))
+    }
+
+    /// Hands the groups that this node leads to others, and takes on no more. For use before closing.
+    pub async fn hand_over(&self) {
+        self.node.is_stopping.store(true, Ordering::Relaxed);
+        self.node.changed.notify_one();
+        steward::hand_over_all(&self.node).await;
+    }
+
+    /// Takes a checkpoint, so that the next start replays nothing, and stops. The folder is then free.
     pub async fn close(&self) -> Result<(), StorageError> {
-        let saved = self.running.node.checkpoint().await;
+        let saved = self.node.checkpoint(|_| ()).await.map(drop);
         self.store().close().await;
         let supervisor = self.supervisor.lock().take();
         if let Some(supervisor) = supervisor {
-            supervisor.await.expect("the supervisor does not panic");
+            // It fails only if the runtime is ending.
+            let _ = supervisor.await;
         }
-        saved.map(drop)
+        if self.node.exit.get().is_some() { Ok(()) } else { saved }
     }
 }
 
@@ -121,84 +194,92 @@ impl Drop for Cluster {
     }
 }
 
-impl Running {
-    async fn supervise(self, mut tasks: JoinSet<()>) {
-        self.node.store.stopped().await;
-        // An error here only repeats why the group stopped.
-        join_all(self.rafts.iter().map(Raft::shutdown)).await;
-        tasks.shutdown().await;
-    }
-
-    async fn keep_checkpointing(self) {
-        loop {
-            self.node.store.checkpoint_due().await;
-            if let Err(error) = self.checkpoint().await {
-                return self.node.store.stop(error);
-            }
-        }
-    }
-
-    async fn checkpoint(&self) -> Result<(), StorageError> {
-        let mut mark = self.node.checkpoint().await?;
-        for (raft, replica) in self.rafts.iter().zip(&self.node.replicas) {
-            let covered = replica.snapshot.lock().as_ref().and_then(|snapshot| snapshot.meta.last_log_id);
-            let purge = async {
-                let mut metrics = raft.data_metrics();
-                // A trigger is ignored while an earlier one is being served, so repeat it.
-                while metrics.borrow_watched().purged < covered {
-                    raft.trigger().snapshot().await.ok()?;
-                    metrics.changed().await.ok()?;
-                }
-                Some(())
-            };
-            purge.await.ok_or(StorageError::Closed)?;
-            mark = replica.log.lock().let_go_before(mark);
-        }
-        let journal = self.node.store.journal().clone();
-        self.node.store.io().run(move || journal.release(mark)).await
-    }
+fn is_only_voter(host: &Host) -> bool {
+    host.replica.copy().is_some_and(|copy| host.replica.membership().voter_ids().eq([copy]))
 }
 
-/// Starts a group and waits until this node leads it, with all earlier terms applied.
-async fn start_group(node: &Arc<Node>, group: usize) -> Result<Raft, StorageError> {
-    let id = node.identity.node;
-    let led_before = node.replicas[group].log.lock().vote.is_some_and(|vote| vote.committed);
-    let start = async {
-        let (log_store, machine) =
-            (LogStore(Member::new(node, group)), StateMachine(Member::new(node, group)));
-        let raft = Raft::new(id, raft_config(), NoPeers, log_store, machine).await?;
-        if !raft.is_initialized().await? {
-            raft.initialize(BTreeMap::from([(id, BasicNode::default())])).await?;
+/// Whether this is a founder's group that has yet to get its first entry.
+fn is_unfounded(node: &Node, host: &Host) -> bool {
+    node.id() == NodeId::FOUNDER
+        && host.replica.copy() == Some(node.id().copy(0))
+        && host.replica.log.lock().last_id().is_none()
+}
+
+async fn start_groups(node: &Arc<Node>, is_alone: bool) -> Result<(), StorageError> {
+    try_join_all(node.hosts.iter().map(|host| start_group(node, host))).await?;
+    gossip::refresh(node, |_| 0);
+    if !is_alone {
+        return Ok(());
+    }
+    let register = async {
+        if node.directory.machine().version == 0 {
+            let founding = Founding {
+                founder: node.options.profile.clone(),
+                replication_factor: node.options.replication_factor.max(1).into(),
+                is_everywhere: node.hosts.iter().map(|host| host.is_everywhere).collect(),
+            };
+            drop(node.directory.propose(&Action::Found(founding).into()).await?);
+        }
+        keeper::try_become_ready(node).await
+    };
+    register.await.map_err(|error| halted(0, error))
+}
+
+/// Starts a group. If this node is its only voter, waits until it leads, with all earlier terms applied.
+async fn start_group(node: &Arc<Node>, host: &Host) -> Result<(), StorageError> {
+    let (is_unfounded, is_only_voter) = (is_unfounded(node, host), is_only_voter(host));
+    let led_before = host.replica.log.lock().vote.is_some_and(|vote| vote.committed);
+    host.start(node).await?;
+    let Some(raft) = host.raft().filter(|_| is_unfounded || is_only_voter) else { return Ok(()) };
+    let lead = async {
+        if is_unfounded {
+            raft.initialize(BTreeMap::from([(*raft.node_id(), EmptyNode {})])).await?;
         } else if !led_before {
             // Only a former leader campaigns at once by itself.
             raft.trigger().elect(false).await?;
         }
-        let has_caught_up = |metrics: &openraft::RaftMetrics<_>| {
-            let applied: Option<crate::types::LogId> = metrics.last_applied;
-            metrics.state.is_leader() && applied.is_some_and(|id| id.leader_id.term == metrics.current_term)
+        let has_caught_up = |metrics: &Metrics| {
+            metrics.state.is_leader()
+                && metrics.last_applied.is_some_and(|id| id.leader_id.term == metrics.current_term)
         };
         raft.wait(None).metrics(has_caught_up, "lead").await?;
-        Ok::<_, Box<dyn std::error::Error>>(raft)
+        Ok::<_, Box<dyn std::error::Error>>(())
     };
-    start.await.map_err(|error| halted(group, error))
+    lead.await.map_err(|error| halted(host.replica.group, error))
 }
 
-async fn follow_leadership(raft: Raft, published: watch::Sender<Leadership>) {
-    let mut metrics = raft.server_metrics();
-    while metrics.changed().await.is_ok() {
-        published.send_replace(leadership(&raft));
+/// Runs the node's tasks once its groups have started, and ends everything when the store stops.
+async fn supervise(node: Arc<Node>, mut tasks: JoinSet<()>, all_started: tokio::sync::oneshot::Receiver<()>) {
+    let run = async {
+        all_started.await.map_err(|_| StorageError::Closed)?;
+        tasks.spawn(gossip::keep_view(node.clone()));
+        tasks.spawn(keeper::keep_watch(node.clone()));
+        tasks.spawn(keeper::become_ready(node.clone()));
+        if let Some(transport) = node.transport.clone() {
+            tasks.spawn(peer::serve(node.clone(), transport));
+            tasks.spawn(gossip::keep_talking(node.clone()));
+            tasks.spawn(steward::keep_stewarding(node.clone()));
+            node.options
+                .takeover_after
+                .map(|patience| tasks.spawn(takeover::take_over_when_due(node.clone(), patience)));
+            node.lost_peer
+                .clone()
+                .map(|address| tasks.spawn(takeover::seek_lost_peer(node.clone(), address)));
+        }
+        let any_panic = async {
+            while let Some(ended) = tasks.join_next().await {
+                ended.map_err(|error| halted(0, error))?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(biased; keeper::follow_directory(node.clone()), keeper::keep_checkpointing(node.clone()), any_panic)
+    };
+    tokio::select! {
+        biased;
+        _ = node.store.stopped() => {}
+        Err(error) = run => node.store.stop(error),
     }
-}
-
-fn leadership(raft: &Raft) -> Leadership {
-    let metrics = raft.server_metrics().borrow_watched().clone();
-    Leadership {
-        leader: metrics.current_leader.map(node_id),
-        term: Term(metrics.vote.leader_id.term),
-        voters: metrics.membership_config.voter_ids().map(node_id).collect(),
-    }
-}
-
-fn node_id(raft_id: u64) -> NodeId {
-    NodeId(raft_id as i32)
+    tasks.shutdown().await;
+    node.drop_links(None);
+    join_all(node.hosts.iter().map(|host| host.stop())).await;
 }

@@ -1,13 +1,14 @@
 use bytes::Bytes;
 use futures_util::future::join_all;
 use openraft::testing::log::{StoreBuilder, Suite};
-use pheme_storage::{Disk, IoMode, StoreOptions, StoreSetup, TestDisk};
+use pheme_storage::{Disk, IoMode, StorageError, StoreOptions, StoreSetup, TestDisk};
 
-use crate::log_store::LogStore;
-use crate::node::Member;
-use crate::state_machine::StateMachine;
-use crate::types::Types;
-use crate::{Boot, Clock, Cluster, Group, Machine, Step, Unavailable};
+use crate::boot::Opener;
+use crate::host::Tenant;
+use crate::raft::Types;
+use crate::raft::log_store::LogStore;
+use crate::raft::state_machine::StateMachine;
+use crate::{Boot, Clock, Cluster, ClusterOptions, Group, Machine, Step, Unavailable};
 
 /// Appends each command to a string, and replies with the string's length.
 #[derive(Default)]
@@ -33,17 +34,18 @@ impl Machine for Transcript {
     }
 }
 
-async fn boot(disk: &TestDisk, groups: usize, io: IoMode) -> (Boot, Vec<Group<Transcript>>) {
+type Attach = fn(&mut Boot) -> Result<Vec<Group<Transcript>>, StorageError>;
+
+fn opener(disk: &TestDisk, groups_if_new: usize, io: IoMode) -> Opener<Attach> {
     let setup =
         StoreSetup { options: StoreOptions { io, ..StoreOptions::tiny() }, ..StoreSetup::in_memory(disk) };
-    let mut boot = Boot::begin(setup, groups).await.unwrap();
-    let groups = (0..boot.unattached()).map(|_| boot.attach(Transcript::default()).unwrap()).collect();
-    (boot, groups)
+    let attach: Attach =
+        |boot| (0..boot.unattached()).map(|_| boot.attach_shard(|_| Transcript::default())).collect();
+    Opener { setup, options: ClusterOptions::default(), clock: Clock::default(), groups_if_new, attach }
 }
 
 async fn start(disk: &TestDisk, groups: usize, io: IoMode) -> (Cluster, Vec<Group<Transcript>>) {
-    let (boot, groups) = boot(disk, groups, io).await;
-    (boot.start(Clock::default()).await.unwrap(), groups)
+    opener(disk, groups, io).open().await.unwrap()
 }
 
 fn say(group: &Group<Transcript>, text: &str) -> crate::Pending<usize> {
@@ -54,9 +56,10 @@ struct OnTheJournal;
 
 impl StoreBuilder<Types, LogStore, StateMachine> for OnTheJournal {
     async fn build(&self) -> Result<((), LogStore, StateMachine), openraft::StorageError<Types>> {
-        let (node, _) = boot(&TestDisk::new(0), 2, IoMode::Inline).await.0.recover().await.unwrap();
-        *node.replicas[1].snapshot.lock() = None;
-        Ok(((), LogStore(Member::new(&node, 1)), StateMachine(Member::new(&node, 1))))
+        let (node, ..) =
+            opener(&TestDisk::new(0), 1, IoMode::Inline).recover(None, false).await.unwrap().unwrap();
+        let (tenant, ..) = Tenant::new(&node, 1);
+        Ok(((), LogStore(tenant.clone()), StateMachine(tenant)))
     }
 }
 

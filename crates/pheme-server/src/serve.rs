@@ -61,7 +61,7 @@ pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
     };
     let serve_then_close = async {
         tokio::select! {
-            error = broker.failed() => Err(error),
+            pheme_broker::Stop::Failed(error) = broker.stopped() => Err(error),
             () = serve_until_stopped => broker.close().await,
         }
     };

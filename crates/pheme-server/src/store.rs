@@ -31,7 +31,10 @@ pub(crate) async fn open(settings: &Settings) -> Result<Broker, Failure> {
 
     let explain = |error| explain(error, &folder, Some(key.path.clone()));
     let setup = StoreSetup { disk: Arc::new(disk), key: key.master, id, options: StoreOptions::default() };
-    let broker = Broker::open(setup, settings.broker_options()).await.map_err(explain)?;
+    let broker = Broker::open(setup, settings.broker_options()).await.map_err(|error| match error {
+        pheme_broker::OpenError::Storage(error) => explain(error),
+        error => Failure::Process(std::io::Error::other(error)),
+    })?;
     match settings.shards {
         Some(wanted) if wanted != broker.shards() => {
             broker.close().await.map_err(explain)?;

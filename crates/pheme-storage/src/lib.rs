@@ -17,6 +17,8 @@ mod journal;
 mod keys;
 mod log;
 mod options;
+mod sealed_file;
+mod setup;
 mod store;
 mod units;
 
@@ -27,7 +29,8 @@ pub use journal::{Journal, JournalMark, Location, Record};
 pub use keys::{KeyFileError, MasterKey, StoreId};
 pub use log::{Item, Log, LogId, Logs, ReadLimit, Rolling, Span};
 pub use options::StoreOptions;
-pub use store::{Recovery, Store, StoreSetup};
+pub use setup::StoreSetup;
+pub use store::{Recovery, Store};
 pub use units::{Offset, Timestamp};
 
 /// The version of every file this build writes, and the newest it reads.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Registry, Unit};
@@ -12,40 +12,17 @@ use prost::Message;
 use tokio::sync::oneshot;
 
 use crate::background::Status;
-use crate::checkpoint::{CHECKPOINT_FILE, Checkpoint};
-use crate::disk::{self, Disk, FOLDER, PAGE_BYTES};
+use crate::checkpoint::Checkpoint;
+use crate::disk::{Disk, FOLDER, PAGE_BYTES};
 use crate::error::{During, Result, StorageError};
 use crate::journal::{self, Journal, JournalMark, Location, Position};
-use crate::keys::{self, KEYRING_FILE, MasterKey, Secret, StoreId};
-use crate::log::{self, Logs};
-use crate::{IoMode, StoreOptions, TestDisk};
+use crate::keys::{self, Secret, StoreId};
+use crate::log::Logs;
+use crate::{IoMode, StoreOptions, StoreSetup};
 
 /// A checkpoint is not due before the journal has grown by this many times the last one's size,
 /// which bounds the share of all writing that checkpoints take.
 const JOURNAL_BYTES_PER_CHECKPOINT_BYTE: u64 = 8;
-
-/// What it takes to open a store.
-#[derive(Clone)]
-pub struct StoreSetup {
-    /// The folder.
-    pub disk: Arc<dyn Disk>,
-    /// The key it is sealed under, or will be.
-    pub key: MasterKey,
-    /// The identity it gets if it is new.
-    pub id: StoreId,
-    /// Its sizes.
-    pub options: StoreOptions,
-}
-
-impl StoreSetup {
-    /// A store on a test disk, under a fixed key.
-    pub fn in_memory(disk: &TestDisk) -> Self {
-        let key = MasterKey::from_bytes([7; 32]);
-        // A test that holds a sync must not block its own thread.
-        let options = StoreOptions { inline_sync_time: std::time::Duration::ZERO, ..StoreOptions::default() };
-        Self { disk: Arc::new(disk.clone()), key, id: StoreId::random(), options }
-    }
-}
 
 /// What the journal and the logs share.
 pub(crate) struct Folder {
@@ -55,11 +32,19 @@ pub(crate) struct Folder {
     pub(crate) status: Arc<Status>,
     /// How many logs have items that no segment holds yet.
     pub(crate) unwritten_logs: AtomicU64,
+    /// Shared by whoever changes files from a thread that closing the store does not wait for.
+    changing: RwLock<()>,
     has_room: AtomicBool,
     free_bytes: Gauge,
 }
 
 impl Folder {
+    /// Leave to change files, unless the store has stopped: by then the folder may hold another.
+    pub(crate) fn begin_change(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        let changing = self.changing.try_read();
+        self.status.check().and(changing.ok_or(StorageError::Closed))
+    }
+
     /// The free space beyond the reserve, and beyond the page that each log in memory will be padded to.
     pub(crate) fn measure_room(&self) -> Result<u64> {
         let free_bytes = self.disk.free_bytes().during("measure", FOLDER)?;
@@ -76,10 +61,6 @@ impl Folder {
     }
 }
 
-pub(crate) fn owns_file(name: &str) -> bool {
-    name == CHECKPOINT_FILE || name.starts_with(journal::FILE_PREFIX) || name.starts_with(log::FILE_PREFIX)
-}
-
 /// A store as of its last checkpoint. [`Recovery::replay`] brings it up to date.
 pub struct Recovery {
     folder: Arc<Folder>,
@@ -91,10 +72,10 @@ pub struct Recovery {
 impl Recovery {
     /// Opens the store, making it if the folder holds none. Blocks.
     pub fn begin(setup: StoreSetup) -> Result<Self> {
-        let StoreSetup { disk, key, id, options } = setup;
-        if StoreId::read(&*disk)?.is_none() {
-            create(&*disk, id, &key)?;
+        if StoreId::read(&*setup.disk)?.is_none() {
+            setup.create()?;
         }
+        let StoreSetup { disk, key, options, .. } = setup;
         let secret = keys::read_keyring(&*disk, &key)?;
         let mut checkpoint = Checkpoint::load(&*disk, &secret)?;
         let checkpoint_bytes = checkpoint.encoded_len() as u64;
@@ -107,6 +88,7 @@ impl Recovery {
             options,
             status,
             unwritten_logs: AtomicU64::new(0),
+            changing: RwLock::new(()),
             has_room,
             free_bytes,
         });
@@ -155,17 +137,6 @@ impl Recovery {
             checkpoints: Counter::default(),
         })
     }
-}
-
-/// Publishing the keyring comes last, so a crash leaves either no store or a whole one.
-fn create(disk: &dyn Disk, id: StoreId, key: &MasterKey) -> Result<()> {
-    let secret = keys::write_keyring_draft(disk, id, key)?;
-    disk.sync_folder().during("sync", FOLDER)?;
-    let checkpoint = Checkpoint::default();
-    let journal = journal::file_name(checkpoint.replay_from.file);
-    disk.create(&journal).during("create", &journal)?;
-    checkpoint.save(disk, &secret)?;
-    disk::publish(disk, KEYRING_FILE)
 }
 
 /// An open store. Dropping it stops its threads.
@@ -230,7 +201,7 @@ impl Store {
     /// before the call. Returns how much of the journal may now be released. Blocks, while writers go on.
     pub fn checkpoint(&self, capture: impl FnOnce() -> Bytes) -> Result<JournalMark> {
         let _only_one = self.checkpointing.lock();
-        self.folder.status.check()?;
+        let _changing = self.folder.begin_change()?;
         self.save_checkpoint(capture).inspect_err(|error| self.folder.status.stop(error.clone()))
     }
 
@@ -265,6 +236,13 @@ impl Store {
             // The worker ends by dropping its sender.
             let _ = ended.await;
         }
+        let folder = self.folder.clone();
+        let wait_for_changes = move || {
+            drop(folder.changing.write());
+            Ok(())
+        };
+        // It fails only if the runtime is ending.
+        let _ = self.io().run(wait_for_changes).await;
     }
 
     /// Adds the store's metrics to `registry`.

@@ -15,7 +15,7 @@ use crate::batch::{self, Header};
 use crate::broker::Core;
 use crate::limits::COMPACTION_MAX_KEYS;
 use crate::lookup::{offset_of, unreadable};
-use crate::{Bounds, Offset, Timestamp, TopicConfig};
+use crate::{Bounds, Offset, Partition, Timestamp, TopicConfig};
 
 const READ_STEP: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true };
 /// Tombstones are expired in this many steps per retention period, which bounds the rewrites they cause.
@@ -54,6 +54,7 @@ fn key_digest(key: &[u8]) -> KeyDigest {
 pub(super) fn compact(
     core: &Core,
     config: &TopicConfig,
+    partition: Partition,
     log: &Log,
     bounds: Bounds,
 ) -> Result<(), StorageError> {
@@ -73,7 +74,9 @@ pub(super) fn compact(
         }
         total_bytes += span.bytes();
     }
-    let expired = progress.expiries.partition_point(|expiry| expiry.at <= now.0);
+    // A copy that is away may have a deleted value, and would never get a tombstone that has gone here.
+    let may_expire = core.shards.of(partition).leadership().is_whole;
+    let expired = progress.expiries.partition_point(|expiry| may_expire && expiry.at <= now.0);
     let is_dirty = dirty_bytes > 0 && dirty_bytes as f64 >= config.dirty_ratio * total_bytes as f64;
     if !is_dirty && expired == 0 {
         return Ok(());

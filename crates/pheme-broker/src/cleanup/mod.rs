@@ -41,7 +41,10 @@ async fn keep_tidy(core: Arc<Core>) {
             let (measured, store) = (core.clone(), core.cluster.store());
             store.io().run(move || measured.cluster.store().measure_room()).await?;
             // A caller that went away may have left its change half delivered.
-            core.deliver_topic_changes().await?;
+            if core.catalog.serving_term().is_some() {
+                // It fails while any shard is between leaders, and the others' retention must go on.
+                let _ = core.deliver_topic_changes().await;
+            }
             tidier.apply_retention().await?;
             if Instant::now() >= next_forget {
                 next_forget = Instant::now() + FORGET_PRODUCERS_EVERY;
@@ -72,6 +75,9 @@ impl Tidier<'_> {
         let mut trims = Vec::new();
         for (topic, partition, bounds, log) in written(core, |topic| topic.config.retention() != (None, None))
         {
+            if core.shards.of(partition).serving_term().is_none() {
+                continue;
+            }
             let (policy, now) = (topic.config.retention(), core.options.clock.now());
             let mut checked = before.remove(&partition);
             if checked.is_none_or(|checked| checked.is_stale(policy, &log, bounds, now))
@@ -93,7 +99,7 @@ impl Tidier<'_> {
     async fn forget_producers(&self) -> Result<(), crate::Unavailable> {
         let since = self.core.options.clock.now().minus(PRODUCER_IDLE_MAX);
         for shard in self.core.shards.all() {
-            if shard.machine().has_producer_silent_since(since) {
+            if shard.serving_term().is_some() && shard.machine().has_producer_silent_since(since) {
                 shard.propose(&Action::ForgetProducers(since.0).into()).await?;
             }
         }
@@ -112,7 +118,8 @@ async fn keep_compacting(core: Arc<Core>) {
         }
         let compacting = core.clone();
         let compact = move |(topic, partition, bounds, log): (Arc<Topic>, _, _, _)| {
-            let outcome = compaction::compact(&compacting, &topic.config, &log, bounds);
+            let outcome = compaction::compact(&compacting, &topic.config, partition, &log, bounds);
+            let outcome = outcome.inspect_err(|error| compacting.cluster.note_read_failure(error));
             (topic, partition, outcome)
         };
         let outcomes = core
@@ -127,7 +134,7 @@ async fn keep_compacting(core: Arc<Core>) {
     }
 }
 
-/// The partitions that have been written to, of the topics that `wanted` accepts.
+/// This node's copies of the partitions that have been written to, of the topics that `wanted` accepts.
 fn written(
     core: &Core,
     wanted: impl Fn(&Topic) -> bool,
@@ -136,8 +143,9 @@ fn written(
     topics.into_iter().flat_map(move |topic| {
         let partitions: Vec<_> = topic.partitions().collect();
         partitions.into_iter().filter_map(move |partition| {
-            let (bounds, log) = core.shards.view(partition).ok()?;
-            Some((topic.clone(), partition, bounds, log?))
+            let shard = core.shards.of(partition).machine();
+            let state = shard.partition(partition).ok()??;
+            Some((topic.clone(), partition, state.bounds, state.log.clone()))
         })
     })
 }

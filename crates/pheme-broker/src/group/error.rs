@@ -51,7 +51,7 @@ impl From<Unavailable> for GroupError {
 }
 
 /// Why one offset is not committed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum OffsetError {
     /// The note to be kept with it is too long.
     #[error("an offset's metadata may have at most {OFFSET_METADATA_MAX_BYTES} bytes")]

@@ -11,10 +11,10 @@ use self::producers::{Admission, Producers};
 pub(crate) use self::waiters::{Ticket, Waiters};
 use crate::batch::Header;
 use crate::limits::REMEMBERED_EPOCHS;
-use crate::{Appended, Offset, PublishError};
+use crate::{Appended, Offset};
 
 /// The offsets that a partition holds: from `start`, up to but not including `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Bounds {
     /// The first offset that retention has not removed.
     pub start: Offset,
@@ -23,13 +23,21 @@ pub struct Bounds {
 }
 
 /// A count that rises whenever a partition's leader may have changed: its shard's Raft term.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct LeaderEpoch(pub i32);
 
 impl From<Term> for LeaderEpoch {
     fn from(term: Term) -> Self {
         Self(i32::try_from(term.0).unwrap_or(i32::MAX))
     }
+}
+
+/// Why a shard did not append a batch.
+#[derive(Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Refusal {
+    UnknownTopic,
+    OutOfOrderSequence { sequence: i32, expected: i32 },
+    StaleProducerEpoch { epoch: i16, current: i16 },
 }
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]
@@ -52,6 +60,12 @@ pub(crate) struct SavedPartition {
     producers: Producers,
 }
 
+impl SavedPartition {
+    pub(crate) fn offsets(&self) -> std::ops::Range<Offset> {
+        Offset(self.start)..Offset(self.end)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct PartitionState {
     pub(crate) log: Log,
@@ -68,6 +82,7 @@ impl PartitionState {
 
     pub(crate) fn restore(log: Log, saved: SavedPartition) -> Self {
         let bounds = Bounds { start: Offset(saved.start), end: Offset(saved.end) };
+        log.trim(bounds.start);
         Self { log, bounds, producers: saved.producers, epochs: saved.epochs }
     }
 
@@ -82,8 +97,16 @@ impl PartitionState {
     }
 
     /// Gives a checked batch its offsets, unless it is a repeat, which gets the ones it had.
-    pub(crate) fn append(&mut self, step: Step, batch: Bytes) -> Result<Appended, PublishError> {
-        let header = Header::read(&batch)?;
+    pub(crate) fn append(
+        &mut self,
+        step: Step,
+        batch: Bytes,
+        must_start_at_zero: bool,
+    ) -> Result<Appended, Refusal> {
+        let header = Header::read(&batch).expect("the batch was checked");
+        if must_start_at_zero && let Some(producer) = header.producer {
+            self.producers.require_start(producer)?;
+        }
         let Bounds { start: log_start, end: base_offset } = self.bounds;
         if let Some(producer) = header.producer
             && let Admission::Repeat(base_offset) =

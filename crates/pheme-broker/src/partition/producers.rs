@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::Refusal;
 use crate::batch::Producer;
 use crate::limits::{PARTITION_MAX_PRODUCERS, REMEMBERED_BATCHES};
-use crate::{Offset, PublishError, Timestamp};
+use crate::{Offset, Timestamp};
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(crate) struct Producers {
@@ -48,14 +49,14 @@ impl Producers {
         record_count: i32,
         offset: Offset,
         now: Timestamp,
-    ) -> Result<Admission, PublishError> {
+    ) -> Result<Admission, Refusal> {
         let Producer { id, epoch, base_sequence } = producer;
         if self.by_id.len() >= PARTITION_MAX_PRODUCERS && !self.by_id.contains_key(&id) {
             self.forget_quietest();
         }
         let known = self.by_id.entry(id).or_insert_with(|| Known { epoch: epoch.into(), ..Known::default() });
         if i32::from(epoch) < known.epoch {
-            return Err(PublishError::StaleProducerEpoch { epoch, current: known.epoch as i16 });
+            return Err(Refusal::StaleProducerEpoch { epoch, current: known.epoch as i16 });
         }
         let is_new_epoch = i32::from(epoch) > known.epoch;
         let is_this =
@@ -71,13 +72,23 @@ impl Producers {
             None => base_sequence,
         };
         if base_sequence != expected {
-            return Err(PublishError::OutOfOrderSequence { sequence: base_sequence, expected });
+            return Err(Refusal::OutOfOrderSequence { sequence: base_sequence, expected });
         }
         let kept = if is_new_epoch { 0 } else { REMEMBERED_BATCHES - 1 };
         known.batches.drain(..known.batches.len().saturating_sub(kept));
         known.batches.push(Taken { base_sequence, record_count, base_offset: offset.0 });
         (known.epoch, known.last_heard) = (epoch.into(), now.0);
         Ok(Admission::New)
+    }
+
+    /// Refuses a producer that is not known, unless this is its first batch.
+    pub(super) fn require_start(&self, producer: Producer) -> Result<(), Refusal> {
+        match producer.base_sequence {
+            sequence @ 1.. if !self.by_id.contains_key(&producer.id) => {
+                Err(Refusal::OutOfOrderSequence { sequence, expected: 0 })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Forgets a tenth at once, so that the search is rare.
@@ -105,7 +116,7 @@ mod tests {
         epoch: i16,
         base_sequence: i32,
         count: i32,
-    ) -> Result<Admission, PublishError> {
+    ) -> Result<Admission, Refusal> {
         producers.admit(
             Producer { id: 1, epoch, base_sequence },
             count,
@@ -124,11 +135,11 @@ mod tests {
         assert_eq!(admit(&mut producers, 0, 2, 2), Ok(Admission::Repeat(Offset(2))));
         assert_eq!(
             admit(&mut producers, 0, 0, 2),
-            Err(PublishError::OutOfOrderSequence { sequence: 0, expected: 12 })
+            Err(Refusal::OutOfOrderSequence { sequence: 0, expected: 12 })
         );
         assert_eq!(
             admit(&mut producers, 0, 13, 1),
-            Err(PublishError::OutOfOrderSequence { sequence: 13, expected: 12 })
+            Err(Refusal::OutOfOrderSequence { sequence: 13, expected: 12 })
         );
     }
 
@@ -139,13 +150,10 @@ mod tests {
 
         assert_eq!(
             admit(&mut producers, 1, 1, 1),
-            Err(PublishError::OutOfOrderSequence { sequence: 1, expected: 0 })
+            Err(Refusal::OutOfOrderSequence { sequence: 1, expected: 0 })
         );
         assert_eq!(admit(&mut producers, 1, 0, 1), Ok(Admission::New));
-        assert_eq!(
-            admit(&mut producers, 0, 1, 1),
-            Err(PublishError::StaleProducerEpoch { epoch: 0, current: 1 })
-        );
+        assert_eq!(admit(&mut producers, 0, 1, 1), Err(Refusal::StaleProducerEpoch { epoch: 0, current: 1 }));
     }
 
     #[test]

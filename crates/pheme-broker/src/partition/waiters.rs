@@ -34,6 +34,10 @@ impl Waiters {
         waiting.for_each(|(_, reader)| reader.notify_one());
     }
 
+    pub(crate) fn wake_all(&self) {
+        self.waiting.values().for_each(|reader| reader.notify_one());
+    }
+
     pub(crate) fn wake_topic(&self, topic: TopicId) {
         let waiting = self.waiting.iter().filter(|(ticket, _)| ticket.0.topic_id() == topic);
         waiting.for_each(|(_, reader)| reader.notify_one());

@@ -10,7 +10,9 @@ use super::catalog::{Action, CatalogCommand, CatalogReply};
 use super::{SavedTopic, Topic, TopicConfig, TopicId};
 use crate::broker::Core;
 use crate::limits::{TOPIC_MAX_PARTITIONS, TOPIC_NAME_MAX_BYTES};
-use crate::{Broker, ProducerId, shard};
+use crate::publish::majority;
+use crate::shard::{self, ShardReply};
+use crate::{Broker, ProducerId};
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -61,6 +63,16 @@ pub enum CreateTopicError {
         asked: u16,
         /// The number kept.
         kept: usize,
+    },
+    /// Ask for no more than a majority of the copies that the cluster keeps.
+    #[error(
+        "min.insync.replicas cannot be {asked}: this cluster acknowledges a write once it is synced on {synced}"
+    )]
+    TooFewCopies {
+        /// The number asked for.
+        asked: usize,
+        /// A majority of the copies kept.
+        synced: usize,
     },
     /// Delete other topics first.
     #[error("a cluster holds at most {topics} topics and {partitions} partitions")]
@@ -120,11 +132,24 @@ impl Broker {
         if !(1..=TOPIC_MAX_PARTITIONS).contains(&asked) {
             return Err(CreateTopicError::InvalidPartitions { asked });
         }
-        let kept = self.core.catalog.leadership().voters.len();
+        let kept = self.copies_kept();
         if let Some(asked) = new.replication_factor.filter(|&asked| !(1..=kept).contains(&asked.into())) {
             return Err(CreateTopicError::InvalidReplicationFactor { asked, kept });
         }
-        self.core.catalog.machine().check_room_for(&new.name, asked)
+        if new.config.min_copies > majority(kept) {
+            return Err(CreateTopicError::TooFewCopies {
+                asked: new.config.min_copies,
+                synced: majority(kept),
+            });
+        }
+        Ok(self.core.catalog.machine().check_room_for(&new.name, asked)?)
+    }
+
+    /// How many copies every shard has, or will once the nodes that have joined have theirs.
+    fn copies_kept(&self) -> usize {
+        let Core { cluster, shards, .. } = &*self.core;
+        let held = shards.all().iter().map(|shard| shard.leadership().voters.len()).min();
+        cluster.members().len().min(cluster.replication_factor() as usize).max(held.unwrap_or(0))
     }
 
     fn partitions_of(&self, new: &NewTopic) -> u32 {
@@ -140,13 +165,11 @@ impl Broker {
         };
         // Whoever hears that the topic exists goes on to use it, even if another is still creating it.
         self.core.deliver_topic_changes().await?;
-        created
+        // Somebody may have deleted it already.
+        Ok(self.topic_by_id(created?).ok_or(Unavailable)?)
     }
 
-    async fn propose_topic(
-        &self,
-        new: NewTopic,
-    ) -> Result<Result<Arc<Topic>, CreateTopicError>, Unavailable> {
+    async fn propose_topic(&self, new: NewTopic) -> Result<Result<TopicId, CreateTopicError>, Unavailable> {
         let topic = Topic {
             id: TopicId(Uuid::new_v4()),
             partition_count: self.partitions_of(&new),
@@ -157,7 +180,7 @@ impl Broker {
             config: new.config,
         };
         match self.core.change_catalog(Action::Create(SavedTopic::from(&topic))).await? {
-            CatalogReply::Created(created) => Ok(created),
+            CatalogReply::Created(created) => Ok(created.map(|()| topic.id).map_err(Into::into)),
             _ => unreachable!("a creation is answered as one"),
         }
     }
@@ -205,7 +228,10 @@ impl Core {
         let commands: Vec<_> = commands.collect();
         let taken =
             self.shards.all().iter().flat_map(|shard| commands.iter().map(|command| shard.propose(command)));
-        try_join_all(taken.collect::<Vec<_>>()).await?;
+        let replies = try_join_all(taken.collect::<Vec<_>>()).await?;
+        if replies.iter().any(|reply| matches!(reply, ShardReply::OutOfTurn)) {
+            return Err(Unavailable);
+        }
         self.change_catalog(Action::Delivered(last)).await.map(drop)
     }
 }

@@ -1,8 +1,8 @@
 //! The metadata group's state machine: which topics exist, and the next producer id.
 //!
 //! Shards must hear of a topic before it is used, and of its deletion. Each such change is recorded
-//! here with a sequence number and stays in the outbox until every shard has taken it. Shards ignore
-//! a number they have seen, so delivery can be repeated after any failure.
+//! here with a sequence number and stays in the outbox until every shard has taken it. Shards take
+//! only the next number, so delivery can be repeated after any failure.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -33,11 +33,27 @@ pub(super) enum Action {
     NewProducerId(()),
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) enum CatalogReply {
-    Created(Result<Arc<Topic>, CreateTopicError>),
+    Created(Result<(), NoRoom>),
     Deleted { existed: bool },
     Done,
     ProducerId(ProducerId),
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) enum NoRoom {
+    NameTaken,
+    Full,
+}
+
+impl From<NoRoom> for CreateTopicError {
+    fn from(reason: NoRoom) -> Self {
+        match reason {
+            NoRoom::NameTaken => Self::AlreadyExists,
+            NoRoom::Full => Self::TooManyPartitions { topics: MAX_TOPICS, partitions: MAX_PARTITIONS },
+        }
+    }
 }
 
 #[derive(Clone, prost::Message)]
@@ -97,24 +113,21 @@ impl Catalog {
         self.by_id.get(&id).filter(|topic| self.is_visible(topic))
     }
 
-    pub(super) fn check_room_for(&self, name: &str, partitions: u32) -> Result<(), CreateTopicError> {
+    pub(super) fn check_room_for(&self, name: &str, partitions: u32) -> Result<(), NoRoom> {
         if self.by_name.contains_key(name) {
-            return Err(CreateTopicError::AlreadyExists);
+            return Err(NoRoom::NameTaken);
         }
         if self.by_name.len() >= MAX_TOPICS || self.partition_count + u64::from(partitions) > MAX_PARTITIONS {
-            return Err(CreateTopicError::TooManyPartitions {
-                topics: MAX_TOPICS,
-                partitions: MAX_PARTITIONS,
-            });
+            return Err(NoRoom::Full);
         }
         Ok(())
     }
 
-    fn create(&mut self, saved: SavedTopic) -> Result<Arc<Topic>, CreateTopicError> {
+    fn create(&mut self, saved: SavedTopic) -> Result<(), NoRoom> {
         self.check_room_for(&saved.name, saved.partition_count)?;
         let topic = self.insert(SavedTopic { serial: self.counters.last_change + 1, ..saved });
         self.record_change(&topic, false);
-        Ok(topic)
+        Ok(())
     }
 
     fn insert(&mut self, saved: SavedTopic) -> Arc<Topic> {

@@ -66,6 +66,7 @@ pub struct TopicConfig {
     pub(crate) compaction_lag: Duration,
     pub(crate) dirty_ratio: f64,
     pub(crate) max_batch_bytes: usize,
+    pub(crate) min_copies: usize,
     given: Vec<(&'static str, String)>,
 }
 
@@ -144,8 +145,10 @@ const DEFINITIONS: &[Definition] = &[
         name: "min.insync.replicas",
         kind: SettingKind::Int,
         default: "1",
-        documentation: "How many copies must have synced a write before it is acknowledged.",
-        apply: |_, value| only(value, "1"),
+        documentation: "Writes are refused while a majority of the copies, which every write waits for, is fewer than this.",
+        apply: |config, value| {
+            whole(value, 1..=i16::MAX.into()).map(|copies| config.min_copies = copies as usize)
+        },
     },
     Definition {
         name: "retention.bytes",
@@ -219,6 +222,7 @@ impl Default for TopicConfig {
             compaction_lag: Duration::ZERO,
             dirty_ratio: 0.0,
             max_batch_bytes: 0,
+            min_copies: 0,
             given: Vec::new(),
         };
         for definition in DEFINITIONS {

@@ -7,7 +7,8 @@ mod config;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use pheme_storage::{Log, LogId, Logs};
+use pheme_cluster::GroupLogs;
+use pheme_storage::Log;
 use uuid::Uuid;
 
 pub use self::admin::{CreateTopicError, DeleteTopicError, NewTopic, check_topic_name};
@@ -16,7 +17,7 @@ pub use self::config::{ConfigError, Setting, SettingKind, TopicConfig};
 use crate::limits::TOPIC_MAX_PARTITIONS;
 
 /// A topic's random identity. A topic made again under the same name gets another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct TopicId(pub Uuid);
 
 impl TopicId {
@@ -31,7 +32,7 @@ impl TopicId {
 }
 
 /// One partition of one topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Partition {
     topic: TopicId,
     index: i32,
@@ -89,12 +90,14 @@ impl Topic {
         (0..).map_while(|index| self.partition(index))
     }
 
-    pub(crate) fn open_log(&self, logs: &Logs, index: i32) -> Log {
-        const INDEX_BITS: u32 = 24;
+    pub(crate) fn open_log(&self, logs: &GroupLogs, index: i32) -> Log {
+        logs.open(self.log_number(index), self.config.rolling)
+    }
+
+    pub(crate) fn log_number(&self, index: i32) -> u64 {
+        const INDEX_BITS: u32 = 20;
         const { assert!(TOPIC_MAX_PARTITIONS <= 1 << INDEX_BITS) };
-        let log = logs.open(LogId((self.serial << INDEX_BITS) | index as u64));
-        log.set_rolling(self.config.rolling);
-        log
+        (self.serial << INDEX_BITS) | index as u64
     }
 }
 

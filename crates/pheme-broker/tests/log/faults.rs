@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use pheme_broker::batch::Compression;
-use pheme_broker::{PublishError, ReadError};
+use pheme_broker::{OpenError, PublishError, ReadError, Stop};
 use pheme_storage::{Disk, MasterKey, StorageError, StoreSetup, TestDisk};
 
 use crate::support::{Row, Stream, batch_of, files, open, pass_seconds, tiny, try_open};
@@ -21,7 +21,8 @@ async fn lived_in_store() -> (TestDisk, Vec<Row>) {
 /// Opens a store that was tampered with. Either that or a read names the file, or all data is whole.
 async fn is_noticed(disk: &TestDisk, file: &str, rows: &[Row]) -> bool {
     let error = match try_open(tiny(disk)).await {
-        Err(error) => error,
+        Err(OpenError::Storage(error)) => error,
+        Err(error) => panic!("{error}"),
         Ok(broker) => match Stream::of(&broker, "secret-topic", 0).try_read(0, 3000).await {
             Err(ReadError::Storage(error)) => error,
             read => {
@@ -76,7 +77,7 @@ async fn a_wrong_key_touches_nothing() {
 
     let opened = try_open(StoreSetup { key: MasterKey::random(), ..tiny(&disk) }).await;
 
-    assert!(matches!(opened, Err(StorageError::WrongKey)));
+    assert!(matches!(opened, Err(OpenError::Storage(StorageError::WrongKey))));
     assert_eq!(disk.changes(), 0);
 }
 
@@ -116,7 +117,7 @@ async fn a_disk_filled_by_another_program_stops_the_broker_and_loses_nothing() {
         rows.push((appended.base_offset.0, "k".into(), Some(value.clone())));
     }
 
-    assert!(matches!(stream.broker.failed().await, StorageError::Io { .. }));
+    assert!(matches!(stream.broker.stopped().await, Stop::Failed(StorageError::Io { .. })));
     let after = Stream::of(&open(&disk.reboot()).await, "secret-topic", 0).read_all().await;
     assert_eq!(after[..rows.len()], rows);
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use pheme_broker::batch::{self, Builder, Compression, Producer};
 use pheme_broker::{
-    Appended, Broker, BrokerOptions, Clock, NewTopic, Offset, Partition, PublishError, ReadError, ReadLimit,
-    Timestamp, Topic, TopicConfig,
+    Appended, Broker, BrokerOptions, Clock, NewTopic, Offset, OpenError, Partition, PublishError, ReadError,
+    ReadLimit, Timestamp, Topic, TopicConfig,
 };
-use pheme_storage::{Disk, StorageError, StoreOptions, StoreSetup, TestDisk};
+use pheme_storage::{Disk, StoreOptions, StoreSetup, TestDisk};
 use tokio::time::Instant;
 
 /// A record as read back: offset, key and value.
@@ -25,7 +25,7 @@ pub(crate) fn tiny(disk: &TestDisk) -> StoreSetup {
     StoreSetup { options: StoreOptions::tiny(), ..StoreSetup::in_memory(disk) }
 }
 
-pub(crate) async fn try_open(setup: StoreSetup) -> Result<Broker, StorageError> {
+pub(crate) async fn try_open(setup: StoreSetup) -> Result<Broker, OpenError> {
     Broker::open(setup, BrokerOptions { shards: 2, clock: clock(), ..BrokerOptions::default() }).await
 }
 

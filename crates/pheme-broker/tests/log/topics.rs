@@ -72,6 +72,8 @@ async fn a_topic_that_cannot_be_is_refused_with_the_reason() {
     let replicated = NewTopic { replication_factor: Some(3), ..NewTopic::named("t") };
     let refusal = broker.create_topic(replicated).await.unwrap_err();
     assert_eq!(refusal, CreateTopicError::InvalidReplicationFactor { asked: 3, kept: 1 });
+    let refusal = broker.create_topic(new_topic("t", 1, &[("min.insync.replicas", "2")])).await.unwrap_err();
+    assert_eq!(refusal, CreateTopicError::TooFewCopies { asked: 2, synced: 1 });
     assert!(broker.topics().is_empty());
 }
 
@@ -86,7 +88,7 @@ fn a_setting_that_would_not_be_enforced_is_refused_by_name() {
         ("compression.type", "zstd"),
         ("message.timestamp.type", "LogAppendTime"),
         ("min.cleanable.dirty.ratio", "NaN"),
-        ("min.insync.replicas", "2"),
+        ("min.insync.replicas", "0"),
         ("retention.ms", "7d"),
         ("retention.bytes", "-2"),
     ];

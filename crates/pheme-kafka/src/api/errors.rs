@@ -62,6 +62,7 @@ impl From<PublishError> for Refusal {
             PublishError::TooLarge { .. } => ResponseError::MessageTooLarge,
             PublishError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
             PublishError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+            PublishError::TooFewCopies { .. } => ResponseError::NotEnoughReplicas,
             PublishError::DiskFull => ResponseError::KafkaStorageError,
             PublishError::Unavailable(_) => ResponseError::NotLeaderOrFollower,
         };
@@ -89,6 +90,7 @@ pub(super) fn of_creation(error: &CreateTopicError) -> ResponseError {
         CreateTopicError::AlreadyExists => ResponseError::TopicAlreadyExists,
         CreateTopicError::InvalidPartitions { .. } => ResponseError::InvalidPartitions,
         CreateTopicError::InvalidReplicationFactor { .. } => ResponseError::InvalidReplicationFactor,
+        CreateTopicError::TooFewCopies { .. } => ResponseError::InvalidConfig,
         CreateTopicError::TooManyPartitions { .. } => ResponseError::PolicyViolation,
         CreateTopicError::Unavailable(_) => ResponseError::NotController,
     }
@@ -98,6 +100,7 @@ pub(super) fn of_read(error: ReadError) -> ResponseError {
     match error {
         ReadError::UnknownTopic => ResponseError::UnknownTopicOrPartition,
         ReadError::OutOfRange(_) => ResponseError::OffsetOutOfRange,
+        ReadError::Unavailable(_) => ResponseError::NotLeaderOrFollower,
         ReadError::Storage(error) => {
             tracing::error!("could not read for a Kafka client: {error}");
             ResponseError::KafkaStorageError

@@ -77,7 +77,7 @@ async fn publish(
             "zstd needs Produce version 7",
         ));
     }
-    Ok(context.broker.publish(topic, partition, detach(batch, context.frame_bytes)).await?)
+    Ok(context.broker.publish_here(topic, partition, detach(batch, context.frame_bytes)).await?)
 }
 
 /// The broker caches a batch and counts only its length, so it must not pin much more than that.

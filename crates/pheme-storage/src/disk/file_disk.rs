@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{Disk, DiskFile};
+use super::{Disk, DiskFile, set_aside_folder};
 use crate::error::{During, Result, StorageError};
 
 /// A folder on the real file system, locked against other processes for as long as this lives.
@@ -73,6 +73,15 @@ impl Disk for FileDisk {
 
     fn remove(&self, name: &str) -> io::Result<()> {
         fs::remove_file(self.path.join(name))
+    }
+
+    fn set_aside(&self, names: &[String]) -> io::Result<String> {
+        let name = set_aside_folder(|name| self.path.join(name).exists());
+        let folder = self.path.join(&name);
+        create_folder(&folder)?;
+        names.iter().try_for_each(|name| fs::rename(self.path.join(name), folder.join(name)))?;
+        File::open(folder)?.sync_all()?;
+        self.sync_folder().map(|()| name)
     }
 
     fn sync_folder(&self) -> io::Result<()> {

@@ -20,6 +20,11 @@ pub(crate) const PAGE_BYTES: usize = 4096;
 /// How errors name the folder itself.
 pub(crate) const FOLDER: &str = "the data folder";
 
+/// The first name for a folder of set-aside files that `is_taken` does not rule out.
+fn set_aside_folder(is_taken: impl Fn(&str) -> bool) -> String {
+    (1u32..).map(|number| format!("set-aside-{number}")).find(|name| !is_taken(name)).unwrap_or_default()
+}
+
 /// A folder of files. A change to the folder is durable only after [`Disk::sync_folder`].
 pub trait Disk: Send + Sync + 'static {
     /// Each file's name and length.
@@ -32,6 +37,8 @@ pub trait Disk: Send + Sync + 'static {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, name: &str) -> io::Result<()>;
+    /// Durably moves these files, in order, into a new folder within this one, and gives its name.
+    fn set_aside(&self, names: &[String]) -> io::Result<String>;
     /// Makes creations, renames and removals durable.
     fn sync_folder(&self) -> io::Result<()>;
     /// Makes these files' contents durable.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::{Disk, DiskFile, PAGE_BYTES};
+use super::{Disk, DiskFile, PAGE_BYTES, set_aside_folder};
 
 const SECTOR_BYTES: usize = 512;
 
@@ -296,6 +296,14 @@ impl Disk for TestDisk {
         let mut state = self.state.lock();
         state.inode(name)?;
         state.change_name(NameChange { unlink: Some(name.to_owned()), link: None })
+    }
+
+    fn set_aside(&self, names: &[String]) -> io::Result<String> {
+        let files = self.list()?;
+        let folder =
+            set_aside_folder(|folder| files.iter().any(|(name, _)| name.starts_with(&format!("{folder}/"))));
+        names.iter().try_for_each(|name| self.rename(name, &format!("{folder}/{name}")))?;
+        self.sync_folder().map(|()| folder)
     }
 
     fn sync_folder(&self) -> io::Result<()> {

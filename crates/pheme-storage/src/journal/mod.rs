@@ -170,6 +170,7 @@ impl Journal {
 
     /// Frees the files before `mark`, which must be no later than the last checkpoint's. Blocks.
     pub fn release(&self, mark: JournalMark) -> Result<()> {
+        let _changing = self.0.folder.begin_change()?;
         let options = &self.0.folder.options;
         let spares_max = (options.checkpoint_after_bytes / options.journal_file_bytes) as usize + 3;
         let surplus: Vec<u64> = {

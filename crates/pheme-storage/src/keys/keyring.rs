@@ -39,7 +39,7 @@ impl StoreId {
         }
         // The keyring's draft is the first file made and is published last.
         let is_unfinished = has(&disk::draft_name(KEYRING_FILE));
-        if !is_unfinished && files.iter().any(|(name, _)| crate::store::owns_file(name)) {
+        if !is_unfinished && files.iter().any(|(name, _)| crate::setup::owns_file(name)) {
             return Err(StorageError::damaged(KEYRING_FILE, "it is missing"));
         }
         Ok(None)

@@ -91,6 +91,11 @@ impl MasterKey {
         File::open(folder)?.sync_all()
     }
 
+    /// Bytes for another use than sealing a store, from which this key cannot be worked out.
+    pub fn derive_bytes(&self, label: &str) -> [u8; 32] {
+        self.secret().derive_bytes(label)
+    }
+
     pub(crate) fn secret(&self) -> Secret {
         Secret::new(&self.0)
     }

@@ -18,6 +18,7 @@ pub(crate) enum Purpose {
     Checkpoint = 2,
     Journal = 3,
     Segment = 4,
+    Memo = 5,
 }
 
 pub(crate) fn fresh_salt() -> u64 {
@@ -30,6 +31,14 @@ pub(crate) struct Secret(Prk);
 impl Secret {
     pub(crate) fn new(uniformly_random: &[u8; 32]) -> Self {
         Self(Prk::new_less_safe(HKDF_SHA256, uniformly_random))
+    }
+
+    pub(crate) fn derive_bytes(&self, label: &str) -> [u8; 32] {
+        let mut bytes = [0; 32];
+        let identity: [&[u8]; 2] = [&[0], label.as_bytes()];
+        let filled = self.0.expand(&identity, HKDF_SHA256).and_then(|key| key.fill(&mut bytes));
+        filled.expect("32 bytes is within HKDF's limit");
+        bytes
     }
 
     pub(crate) fn derive(&self, purpose: Purpose, file: u64, salt: u64) -> Seal {

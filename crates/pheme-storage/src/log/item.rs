@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::{Offset, Timestamp};
 
 /// A summary of consecutive items: of one item, a block or a segment alike.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message, Serialize, Deserialize)]
 pub struct Span {
     #[prost(int64, tag = 1)]
     first: i64,
@@ -60,7 +61,7 @@ impl Span {
 }
 
 /// Opaque bytes that stand for a range of offsets: to the broker, a record batch.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
+#[derive(Clone, PartialEq, Eq, prost::Message, Serialize, Deserialize)]
 pub struct Item {
     /// What the item covers.
     #[prost(message, required, tag = 1)]

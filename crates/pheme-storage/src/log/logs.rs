@@ -1,6 +1,7 @@
 //! The set of logs, and which segment files belong to them.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -152,11 +153,18 @@ impl Logs {
         Ok(Self { shared: Arc::new(shared) })
     }
 
-    /// The log with this id, made empty if there is none. A deleted log's id must not be used again.
+    /// The log with this id, made empty if there is none. A deleted log's id is free again only
+    /// after a checkpoint.
     pub fn open(&self, id: LogId) -> Log {
         let cell =
             self.shared.cells.lock().entry(id).or_insert_with(|| new_cell(id, State::default())).clone();
         Log { shared: self.shared.clone(), cell }
+    }
+
+    /// The logs that exist among these ids.
+    pub fn range(&self, ids: impl RangeBounds<LogId>) -> Vec<(LogId, Log)> {
+        let log = |cell: &Arc<Cell>| Log { shared: self.shared.clone(), cell: cell.clone() };
+        self.shared.cells.lock().range(ids).map(|(&id, cell)| (id, log(cell))).collect()
     }
 
     /// Whether a checkpoint would give disk back.

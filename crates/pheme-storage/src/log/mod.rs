@@ -31,7 +31,7 @@ use self::segment::Segment;
 use crate::{Offset, Timestamp};
 
 /// A log's name within its store, chosen by the caller.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct LogId(pub u64);
 
 /// When a log starts a new segment. Disk is given back a whole segment at a time.
@@ -122,6 +122,11 @@ impl Log {
         state.appended_bytes += item.span.bytes();
         state.tail.push_back(item);
         self.shared.note_backlog(&self.cell, &mut state, bytes);
+    }
+
+    /// The offset after the last item.
+    pub fn end(&self) -> Offset {
+        self.cell.state.lock().end
     }
 
     /// Gives up the items before `start`. A later checkpoint removes the segments left unused.

@@ -15,7 +15,7 @@ use crate::error::Result;
 const DISK_READ_BYTES: u64 = 4 << 20;
 
 /// How much a read may return.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct ReadLimit {
     /// The most that the items' lengths may add up to.
     pub max_bytes: usize,

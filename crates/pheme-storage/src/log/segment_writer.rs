@@ -60,6 +60,7 @@ impl<'a> SegmentWriter<'a> {
 
     fn write_extent(&mut self, mut items: &[Item], index: bool) -> Result<()> {
         let folder = &self.shared.folder;
+        let _changing = folder.begin_change()?;
         let segment = Arc::make_mut(self.segments.last_mut().expect("the caller made a segment"));
         let salt = fresh_salt();
         let expected_bytes = items.iter().map(|item| item.bytes.len() + 64).sum::<usize>() + 2 * PAGE_BYTES;

@@ -8,20 +8,23 @@ use std::sync::Arc;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
-use pheme_storage::{Journal, Location, Record, StorageError};
+use pheme_storage::{Journal, Location, Record, StorageError, Store};
+use tokio::sync::oneshot;
 
-use crate::change::{self, Change, Decoded, Encoder};
-use crate::node::{Member, Node};
-use crate::raft_log::Held;
-use crate::replica::Replica;
-use crate::types::{Entry, LogId, Types, Vote};
+use super::change::{self, Change, Decoded, Encoder};
+use super::raft_log::Held;
+use super::replica::Replica;
+use super::{Entry, LogId, Types, Vote, entry_bytes};
+use crate::host::Tenant;
+use crate::limits::APPEND_BYTES;
+use crate::node::Node;
 
-pub(crate) struct LogStore(pub(crate) Member);
+pub(crate) struct LogStore(pub(crate) Tenant);
 
 impl LogStore {
     /// Changes memory first: a checkpoint must reflect every record that the journal has taken.
     fn record(&self, change: Change, flushed: IOFlushed<Types>) {
-        let Member { node, replica } = &self.0;
+        let Tenant { node, replica, .. } = &self.0;
         let entry = if let Change::Append(entry) = &change { Some(entry.log_id) } else { None };
         let encoder = {
             let mut log = replica.log.lock();
@@ -60,6 +63,28 @@ impl Record for Write {
             self.replica.log.lock().note_durable(id, *location);
         }
         self.flushed.io_completed(outcome.map(drop).map_err(io::Error::other));
+    }
+}
+
+/// Waits until every record appended so far is durable.
+pub(crate) async fn flush(store: &Store) -> Result<(), StorageError> {
+    let (sender, flushed) = oneshot::channel();
+    store.journal().append(Box::new(Barrier(sender)));
+    flushed.await.unwrap_or(Err(StorageError::Closed)).map(drop)
+}
+
+struct Barrier(oneshot::Sender<Result<Location, StorageError>>);
+
+impl Record for Barrier {
+    fn encoded_len(&self) -> usize {
+        0
+    }
+
+    fn encode(&self, _: &mut [u8]) {}
+
+    fn finish(self: Box<Self>, outcome: Result<Location, StorageError>) {
+        // A caller that has gone away needs no answer.
+        let _ = self.0.send(outcome);
     }
 }
 
@@ -122,23 +147,43 @@ pub(crate) struct LogReader {
     replica: Arc<Replica>,
 }
 
+impl LogReader {
+    /// Reads no more entries once it has `max_bytes`.
+    async fn read(&self, indexes: impl RangeBounds<u64>, max_bytes: usize) -> io::Result<Vec<Entry>> {
+        let held: Vec<Held> = self.replica.log.lock().range(indexes).cloned().collect();
+        let is_in_memory = held.iter().all(|held| matches!(held, Held::Memory(..)));
+        let journal = self.node.store.journal().clone();
+        let read = move || {
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            let mut held = held.into_iter();
+            while bytes < max_bytes
+                && let Some(held) = held.next()
+            {
+                let entry = match held {
+                    Held::Memory(entry, _) => *entry,
+                    Held::Journal(location) => read_entry(&journal, location)?,
+                };
+                bytes += entry_bytes(&entry);
+                entries.push(entry);
+            }
+            Ok(entries)
+        };
+        let entries = if is_in_memory { read() } else { self.node.store.io().run(read).await };
+        entries.inspect_err(|error| self.node.note_read_failure(error)).map_err(io::Error::other)
+    }
+}
+
 impl RaftLogReader<Types> for LogReader {
     async fn try_get_log_entries<R>(&mut self, indexes: R) -> io::Result<Vec<Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let held: Vec<Held> = self.replica.log.lock().range(indexes).cloned().collect();
-        let mut entries = Vec::with_capacity(held.len());
-        for held in held {
-            entries.push(match held {
-                Held::Memory(entry, _) => *entry,
-                Held::Journal(location) => {
-                    let (io, journal) = (self.node.store.io(), self.node.store.journal().clone());
-                    io.run(move || read_entry(&journal, location)).await.map_err(io::Error::other)?
-                }
-            });
-        }
-        Ok(entries)
+        self.read(indexes, usize::MAX).await
+    }
+
+    /// openraft bounds a request to a follower only by its number of entries.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start..end, APPEND_BYTES).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -1,5 +1,5 @@
-//! One group's Raft log, as kept in memory: whole entries until they are applied, then only where
-//! the journal has them.
+//! One group's Raft log, as kept in memory: whole entries until they are applied and followers have
+//! had their chance, then only where the journal has them.
 
 use std::collections::VecDeque;
 use std::ops::{Bound, RangeBounds};
@@ -7,15 +7,20 @@ use std::ops::{Bound, RangeBounds};
 use openraft::LogIdOptionExt;
 use pheme_storage::{JournalMark, Location};
 
-use crate::change::Change;
-use crate::types::{Entry, LogId, Vote};
+use super::change::Change;
+use super::{Entry, LogId, Vote, entry_bytes};
 
 #[derive(Default)]
 pub(crate) struct RaftLog {
     pub(crate) vote: Option<Vote>,
     pub(crate) committed: Option<LogId>,
     pub(crate) purged: Option<LogId>,
+    /// How much of `recent` stays in memory.
+    pub(crate) recent_max_bytes: usize,
     slots: VecDeque<Slot>,
+    /// Applied entries that may still be in memory, oldest first, with their sizes.
+    recent: VecDeque<(LogId, usize)>,
+    recent_bytes: usize,
 }
 
 struct Slot {
@@ -87,16 +92,32 @@ impl RaftLog {
     }
 
     pub(crate) fn note_durable(&mut self, id: LogId, at: Location) {
-        if let Some(Slot { held: Held::Memory(_, location), .. }) = self.slot_mut(id) {
+        // A majority can commit an entry, and this node apply it, before this node has synced it.
+        let has_left_recent = self.recent.front().is_some_and(|(oldest, _)| id < *oldest);
+        if let Some(slot) = self.slot_mut(id)
+            && let Held::Memory(_, location) = &mut slot.held
+        {
             *location = Some(at);
+            if has_left_recent {
+                slot.held = Held::Journal(at);
+            }
         }
     }
 
-    pub(crate) fn note_applied(&mut self, id: LogId) {
-        if let Some(slot) = self.slot_mut(id)
-            && let Held::Memory(_, Some(location)) = slot.held
+    pub(crate) fn note_applied(&mut self, entry: &Entry) {
+        let bytes = entry_bytes(entry);
+        self.recent.push_back((entry.log_id, bytes));
+        self.recent_bytes += bytes;
+        while self.recent_bytes > self.recent_max_bytes
+            && self.recent.len() > 1
+            && let Some((id, bytes)) = self.recent.pop_front()
         {
-            slot.held = Held::Journal(location);
+            self.recent_bytes -= bytes;
+            if let Some(slot) = self.slot_mut(id)
+                && let Held::Memory(_, Some(location)) = slot.held
+            {
+                slot.held = Held::Journal(location);
+            }
         }
     }
 

@@ -1,15 +1,15 @@
 //! The stored form of a change to a group's Raft log.
 //!
 //! A journal record is a length-prefixed [`Head`], followed by the [`Proposal`] if the change is an
-//! entry that has one.
+//! entry that has one. An empty record changes nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::impls::leader_id_adv::LeaderId;
-use openraft::{BasicNode, EntryPayload};
+use openraft::{EmptyNode, EntryPayload};
 use prost::Message;
 
-use crate::types::{Entry, LogId, Membership, Payload, Proposal, Vote};
+use super::{Entry, LogId, Membership, Payload, Proposal, Vote};
 
 /// Why stored bytes, though sealed by this store, cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -172,9 +172,9 @@ pub(crate) struct StoredMembership {
     /// One set of voters, or two during a change.
     #[prost(message, repeated, tag = 1)]
     configs: Vec<Voters>,
-    /// Each member's peer address.
-    #[prost(btree_map = "uint64, string", tag = 2)]
-    nodes: BTreeMap<u64, String>,
+    /// Voters and learners.
+    #[prost(uint64, repeated, tag = 2)]
+    nodes: Vec<u64>,
 }
 
 #[derive(Message)]
@@ -188,7 +188,7 @@ impl From<&Membership> for StoredMembership {
         let voters = |nodes: &BTreeSet<u64>| Voters { nodes: nodes.iter().copied().collect() };
         Self {
             configs: membership.get_joint_config().iter().map(voters).collect(),
-            nodes: membership.nodes().map(|(&id, node)| (id, node.addr.clone())).collect(),
+            nodes: membership.nodes().map(|(&id, _)| id).collect(),
         }
     }
 }
@@ -198,8 +198,7 @@ impl TryFrom<StoredMembership> for Membership {
 
     fn try_from(stored: StoredMembership) -> Result<Self, Unreadable> {
         let configs = stored.configs.into_iter().map(|voters| voters.nodes.into_iter().collect()).collect();
-        let nodes: BTreeMap<_, _> =
-            stored.nodes.into_iter().map(|(id, addr)| (id, BasicNode { addr })).collect();
-        Self::new(configs, nodes).map_err(|_| Unreadable::Meaning("a voter has no address"))
+        let nodes: BTreeMap<_, _> = stored.nodes.into_iter().map(|id| (id, EmptyNode {})).collect();
+        Self::new(configs, nodes).map_err(|_| Unreadable::Meaning("a voter is not a member"))
     }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::StoredMembershipOf;
+use openraft::{EntryPayload, RaftSnapshotBuilder};
 
-use crate::node::{Member, Node};
-use crate::replica::Replica;
-use crate::types::{LogId, Snapshot, SnapshotMeta, Types};
+use super::replica::Replica;
+use super::{LogId, Snapshot, SnapshotMeta, Types};
+use crate::host::Tenant;
+use crate::node::{Node, halted};
 
-pub(crate) struct StateMachine(pub(crate) Member);
+pub(crate) struct StateMachine(pub(crate) Tenant);
 
 impl StateMachine {
     fn builder(&self, needs_checkpoint: bool) -> SnapshotBuilder {
@@ -26,7 +27,7 @@ impl RaftStateMachine<Types> for StateMachine {
     type SnapshotBuilder = SnapshotBuilder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembershipOf<Types>)> {
-        let SnapshotMeta { last_log_id, last_membership } = self.0.replica.applied.lock().clone();
+        let SnapshotMeta { last_log_id, last_membership } = self.0.replica.applied.lock().meta.clone();
         Ok((last_log_id, last_membership))
     }
 
@@ -36,6 +37,10 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.0.replica.apply(&entry).map_err(io::Error::other)?;
+            if matches!(entry.payload, EntryPayload::Blank) {
+                // A new leader's first entry, after which it serves.
+                self.0.node.changed.notify_one();
+            }
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -53,8 +58,13 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, snapshot: Bytes) -> io::Result<()> {
-        self.0.replica.install(&Snapshot { meta: meta.clone(), snapshot }).map_err(io::Error::other)?;
-        self.0.node.checkpoint().await.map(drop).map_err(io::Error::other)
+        let (replica, meta) = (self.0.replica.clone(), meta.clone());
+        let install = move |node: &Node| {
+            if let Err(error) = replica.install(&meta, &snapshot) {
+                node.store.stop(halted(replica.group, error));
+            }
+        };
+        self.0.node.checkpoint(install).await.map(drop).map_err(io::Error::other)
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
@@ -73,8 +83,9 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         if self.needs_checkpoint {
-            self.node.checkpoint().await.map_err(io::Error::other)?;
+            self.node.checkpoint(|_| ()).await.map_err(io::Error::other)?;
         }
-        self.replica.snapshot.lock().clone().ok_or_else(|| io::Error::other("no checkpoint has been taken"))
+        let saved = self.replica.snapshot.lock().clone();
+        Ok(saved.unwrap_or(Snapshot { meta: SnapshotMeta::default(), snapshot: Bytes::new() }))
     }
 }

@@ -1,17 +1,20 @@
 //! This node's copy of one group: its Raft log, its machine, and how far the one is applied to the other.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
 use pheme_storage::Location;
+use tokio::sync::Notify;
 
+use super::change::{self, Change, Decoded, Encoder, StoredLogId, StoredMembership, Unreadable};
+use super::raft_log::RaftLog;
+use super::{Entry, LogId, Membership, Snapshot, SnapshotMeta};
 use crate::Term;
-use crate::change::{self, Change, Decoded, Encoder, StoredLogId, StoredMembership, Unreadable};
-use crate::machine::AnyMachine;
-use crate::raft_log::RaftLog;
-use crate::types::{Entry, Snapshot, SnapshotMeta};
+use crate::identity::CopyId;
+use crate::machine::{AnyMachine, GroupLogs};
 
 /// A replica as a checkpoint records it.
 #[derive(prost::Message)]
@@ -27,65 +30,128 @@ pub(crate) struct SavedReplica {
     /// The vote and the entries not yet applied, as journal records, so that the journal can let them go.
     #[prost(bytes = "vec", repeated, tag = 5)]
     carried: Vec<Vec<u8>>,
+    #[prost(uint64, optional, tag = 6)]
+    pub(crate) copy: Option<CopyId>,
+    #[prost(bool, tag = 7)]
+    has_commands: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Applied {
+    /// `None` while this node holds no copy of the group.
+    pub(crate) copy: Option<CopyId>,
+    pub(crate) meta: SnapshotMeta,
+    /// Whether the machine has ever been changed.
+    pub(crate) has_commands: bool,
 }
 
 /// Locks are taken in the order of the fields.
 pub(crate) struct Replica {
     pub(crate) group: usize,
     /// Held while the machine changes, so the two always agree.
-    pub(crate) applied: Mutex<SnapshotMeta>,
-    machine: Arc<dyn AnyMachine>,
+    pub(crate) applied: Mutex<Applied>,
+    pub(crate) machine: Arc<dyn AnyMachine>,
     pub(crate) log: Mutex<RaftLog>,
     /// What the last checkpoint holds.
     pub(crate) snapshot: Mutex<Option<Snapshot>>,
+    pub(crate) logs: GroupLogs,
+    pub(crate) advanced: Notify,
+    /// The term of the last entry applied in this run, readable while the machine is held.
+    pub(crate) applied_term: AtomicU64,
 }
 
 impl Replica {
     pub(crate) fn restore(
         group: usize,
         machine: Arc<dyn AnyMachine>,
+        logs: GroupLogs,
         saved: SavedReplica,
     ) -> Result<Self, Unreadable> {
-        let replica = Self {
-            group,
-            applied: Mutex::default(),
-            machine,
-            log: Mutex::default(),
-            snapshot: Mutex::default(),
-        };
-        if let Some(applied) = saved.applied.map(Into::into) {
+        let mut applied =
+            Applied { copy: saved.copy, has_commands: saved.has_commands, ..Applied::default() };
+        let (mut log, mut snapshot) = (RaftLog::default(), None);
+        if let Some(last) = saved.applied.map(Into::into) {
             let membership = saved.membership.map(TryInto::try_into).transpose()?.unwrap_or_default();
             let last_membership =
                 openraft::StoredMembership::new(saved.membership_id.map(Into::into), membership);
-            let meta = SnapshotMeta { last_log_id: Some(applied), last_membership };
-            let snapshot = Snapshot { meta, snapshot: saved.machine };
-            replica.install(&snapshot)?;
-            replica.log.lock().purge(applied);
-            *replica.snapshot.lock() = Some(snapshot);
+            applied.meta = SnapshotMeta { last_log_id: Some(last), last_membership };
+            machine.restore(&saved.machine)?;
+            log.purge(last);
+            snapshot = Some(Snapshot { meta: applied.meta.clone(), snapshot: saved.machine });
         }
+        let (applied, log, snapshot) = (applied.into(), log.into(), snapshot.into());
+        let replica = Self {
+            group,
+            applied,
+            machine,
+            log,
+            snapshot,
+            logs,
+            advanced: Notify::new(),
+            applied_term: AtomicU64::new(0),
+        };
         saved.carried.iter().try_for_each(|record| replica.replay(change::decode(record)?, None))?;
         Ok(replica)
     }
 
-    pub(crate) fn install(&self, snapshot: &Snapshot) -> Result<(), Unreadable> {
+    pub(crate) fn copy(&self) -> Option<CopyId> {
+        self.applied.lock().copy
+    }
+
+    pub(crate) fn last_applied(&self) -> Option<LogId> {
+        self.applied.lock().meta.last_log_id
+    }
+
+    /// The latest membership in the log, committed or not, which is the one in force.
+    pub(crate) fn membership(&self) -> Membership {
+        let applied = self.applied.lock();
+        let log = self.log.lock();
+        let logged = log.unapplied(applied.meta.last_log_id).filter_map(|entry| match &entry.payload {
+            EntryPayload::Membership(membership) => Some(membership),
+            _ => None,
+        });
+        logged.last().unwrap_or(applied.meta.last_membership.membership()).clone()
+    }
+
+    /// Waits until `count` entries are applied.
+    pub(crate) async fn reach(&self, count: u64) {
+        loop {
+            let advanced = self.advanced.notified();
+            if self.last_applied().next_index() >= count {
+                return;
+            }
+            advanced.await;
+        }
+    }
+
+    /// Takes a snapshot whose logs are already here. A checkpoint must follow before anything is applied.
+    pub(crate) fn install(&self, meta: &SnapshotMeta, state: &[u8]) -> Result<(), Unreadable> {
         let mut applied = self.applied.lock();
-        self.machine.restore(snapshot.snapshot.clone())?;
-        *applied = snapshot.meta.clone();
+        self.logs.delete_all_but(&self.machine.logs_of(state)?);
+        self.machine.restore(state)?;
+        (applied.meta, applied.has_commands) = (meta.clone(), meta.last_log_id.is_some());
+        self.advanced.notify_waiters();
         Ok(())
     }
 
+    /// Forgets everything, to become another copy or none. A checkpoint must follow.
+    pub(crate) fn reset(&self, copy: Option<CopyId>) {
+        self.install(&SnapshotMeta::default(), &[]).expect("no bytes are the default snapshot");
+        self.applied.lock().copy = copy;
+        *self.log.lock() = RaftLog::default();
+        *self.snapshot.lock() = None;
+    }
+
     pub(crate) fn capture(&self) -> (Snapshot, SavedReplica) {
-        let (meta, frozen, carried) = {
-            let applied = self.applied.lock();
-            let frozen = self.machine.freeze();
+        let applied = self.applied.lock();
+        let Applied { copy, has_commands, .. } = *applied;
+        let (meta, frozen) = (applied.meta.clone(), self.machine.freeze());
+        let carried: Vec<_> = {
             let log = self.log.lock();
-            let entries = log.unapplied(applied.last_log_id).cloned().map(Change::Append);
-            (
-                applied.clone(),
-                frozen,
-                log.vote.map(Change::Vote).into_iter().chain(entries).collect::<Vec<_>>(),
-            )
+            let entries = log.unapplied(meta.last_log_id).cloned().map(Change::Append);
+            log.vote.map(Change::Vote).into_iter().chain(entries).collect()
         };
+        drop(applied);
         let membership_id = *meta.last_membership.log_id();
         let saved = SavedReplica {
             applied: meta.last_log_id.map(Into::into),
@@ -93,6 +159,8 @@ impl Replica {
             membership: membership_id.map(|_| meta.last_membership.membership().into()),
             machine: frozen(),
             carried: carried.iter().map(|change| Encoder::new(self.group, None, change).to_vec()).collect(),
+            copy,
+            has_commands,
         };
         (Snapshot { meta, snapshot: saved.machine.clone() }, saved)
     }
@@ -104,28 +172,31 @@ impl Replica {
         match &entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(membership) => {
-                applied.last_membership =
+                applied.meta.last_membership =
                     openraft::StoredMembership::new(Some(entry.log_id), membership.clone());
             }
             EntryPayload::Normal(payload) => {
                 let replies = self.machine.apply(Term(entry.log_id.leader_id.term), payload.proposal())?;
                 answers = payload.take_callers().zip(Some(replies));
+                applied.has_commands = true;
             }
         }
-        applied.last_log_id = Some(entry.log_id);
-        self.log.lock().note_applied(entry.log_id);
+        applied.meta.last_log_id = Some(entry.log_id);
+        self.applied_term.store(entry.log_id.leader_id.term, Ordering::Release);
+        self.log.lock().note_applied(entry);
         drop(applied);
         if let Some((callers, replies)) = answers {
             // A caller that has gone away needs no answer.
             callers.each.into_iter().zip(replies).for_each(|(caller, reply)| drop(caller.reply.send(reply)));
         }
+        self.advanced.notify_waiters();
         Ok(())
     }
 
     /// Redoes a stored change. The checkpoint may reflect it already, and then it changes nothing
     /// that the changes after it do not change back.
     pub(crate) fn replay(&self, record: Decoded, location: Option<Location>) -> Result<(), Unreadable> {
-        let applied = self.applied.lock().last_log_id;
+        let applied = self.last_applied();
         let mut log = self.log.lock();
         match record.change {
             Change::Vote(vote) if log.vote.is_some_and(|later| later > vote) => {}
@@ -148,9 +219,10 @@ impl Replica {
         due.iter().try_for_each(|entry| self.apply(entry))
     }
 
-    /// Tells the callers of entries that will not be applied here that their outcome is unknown.
+    /// Tells the callers of entries that may never be applied here that their outcome is unknown.
     pub(crate) fn abandon_callers(&self) {
-        for entry in self.log.lock().unapplied(None) {
+        let applied = self.last_applied();
+        for entry in self.log.lock().unapplied(applied) {
             if let EntryPayload::Normal(payload) = &entry.payload {
                 drop(payload.take_callers());
             }
