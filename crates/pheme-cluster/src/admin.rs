@@ -8,7 +8,7 @@ use crate::directory::Action;
 use crate::limits::{ROUND_INTERVAL, SLOW_CALL_TIMEOUT};
 use crate::node::Node;
 use crate::peer::{CallError, Lane, Request};
-use crate::{Cluster, NodeId, status, takeover};
+use crate::{Cluster, NodeId, Unadvertised, status, takeover};
 
 /// Why the cluster was not changed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub enum AdminError {
     NotTwo { voters: usize },
     #[error("this node is a tiebreaker or lacks a whole copy of some shard, so it cannot go on alone")]
     NotWhole,
+    #[error(transparent)]
+    Unadvertised(#[from] Unadvertised),
 }
 
 pub(crate) async fn change(node: &Node, action: Action) -> Result<NodeId, AdminError> {
@@ -62,6 +64,7 @@ impl Cluster {
             address: address.to_owned(),
             reason: error.to_string(),
         };
+        node.options.profile.check_advertised()?;
         let link = node.link_to(address).map_err(unreachable)?;
         let member = async || {
             let found = link.hello().await?.identity.filter(|found| found.cluster == node.identity.cluster);

@@ -41,6 +41,9 @@ pub enum OpenError {
     /// It is one of several, or was told to become one, and has no peer port.
     #[error("a node of a cluster needs its peer port")]
     PeersOff,
+    /// It is one of several, or was told to become one, and others could not reach it.
+    #[error(transparent)]
+    Unadvertised(#[from] crate::Unadvertised),
     /// The cluster will not have it.
     #[error("cannot join through {address}: {refusal}")]
     Refused {
@@ -133,6 +136,9 @@ impl<T, F: Fn(&mut Boot) -> Result<T, StorageError>> Opener<F> {
         let join = invitation.clone().or(self.options.join.clone());
         let memo = self.blocking(Memo::load).await?;
         let is_member = !memo.peers.is_empty();
+        if is_member {
+            self.options.profile.check_advertised()?;
+        }
         if self.blocking(|setup| StoreId::read(&*setup.disk)).await?.is_none()
             && (is_member || join.is_some())
         {

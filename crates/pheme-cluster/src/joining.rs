@@ -1,5 +1,6 @@
 //! Becoming a member: both sides of a join, and the memo by which a node that lost its data finds its way back.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,30 @@ use crate::peer::{CallError, Hello, Lane, Link, Request, Transport};
 use crate::{AdminError, ClusterOptions, NodeId, OpenError, Profile, takeover};
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
+
+/// A node listens on every interface and has not said at which address others reach it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[error(
+    "nobody can connect to {address}, so a node that gives it as its address cannot be one of several; start \
+     that node with --{listener}-advertise HOST:PORT"
+)]
+pub struct Unadvertised {
+    listener: String,
+    address: String,
+}
+
+impl Profile {
+    /// Checks that others can use its addresses, which only a node that is alone can do without.
+    pub fn check_advertised(&self) -> Result<(), Unadvertised> {
+        let clients = self.clients.iter().map(|(protocol, address)| (protocol.as_str(), address));
+        let unusable = std::iter::once(("peer", &self.peer)).chain(clients).find(|(_, address)| {
+            address.parse::<SocketAddr>().is_ok_and(|address| address.ip().to_canonical().is_unspecified())
+        });
+        unusable.map_or(Ok(()), |(listener, address)| {
+            Err(Unadvertised { listener: listener.to_owned(), address: address.clone() })
+        })
+    }
+}
 
 /// What a joining node needs to make its store.
 #[derive(Serialize, Deserialize)]
@@ -68,6 +93,7 @@ pub(crate) async fn ask_to_join(
     cluster: Option<&str>,
 ) -> Result<Admission, OpenError> {
     let peers = options.peers.as_ref().ok_or(OpenError::PeersOff)?;
+    options.profile.check_advertised()?;
     let transport = Transport::new(peers, Hello { identity: None, address: options.profile.peer.clone() });
     let mut last_complaints = vec![String::new(); addresses.len()];
     loop {
@@ -101,6 +127,8 @@ pub(crate) async fn ask_to_join(
 
 /// Adds the caller to this node's cluster.
 pub(crate) async fn admit(node: &Arc<Node>, profile: Profile) -> Result<Admission, AdminError> {
+    node.options.profile.check_advertised()?;
+    profile.check_advertised()?;
     let same_address = |(id, member): (NodeId, &crate::directory::Member)| {
         (member.profile.peer == profile.peer).then_some(id)
     };
@@ -140,6 +168,7 @@ pub(crate) fn accept_invitation(node: &Arc<Node>, inviter: &Hello) -> Result<(),
     if !is_fresh(node) {
         return Err(AdminError::NotFresh(node.options.profile.peer.clone()));
     }
+    node.options.profile.check_advertised()?;
     let (node, through) = (node.clone(), inviter.address.clone());
     // Later, so that the answer goes out first. Freshness is checked again once the store has stopped.
     tokio::spawn(async move {

@@ -37,6 +37,7 @@ pub use cluster::{Cluster, Restart, Stop};
 pub use directory::{Profile, Role};
 pub use group::{Group, Leadership, Pending, Unavailable};
 pub use identity::{NodeId, Term};
+pub use joining::Unadvertised;
 pub use machine::{GroupLogs, HeldLog, Machine, Step};
 pub use options::{ClusterOptions, PeerOptions};
 pub use peer::{Network, Socket, TcpNetwork};

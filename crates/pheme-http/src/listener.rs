@@ -11,9 +11,10 @@ use crate::limits::{CONNECTIONS_MAX, REQUEST_HEAD_MAX_BYTES, REQUEST_HEAD_TIMEOU
 use crate::{Status, routes};
 
 /// Answers requests until the future is dropped, which closes every connection.
-/// No request changes anything, so there is nothing to drain.
+/// A change to the cluster is made whole or not at all, so there is nothing to drain.
 pub async fn serve(mut listener: TcpListener, status: Status) {
-    let service = TowerToHyperService::new(routes::router(status));
+    let is_open = listener.local_addr().is_ok_and(|address| !address.ip().to_canonical().is_loopback());
+    let service = TowerToHyperService::new(routes::router(status, !is_open));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(REQUEST_HEAD_TIMEOUT)

@@ -4,10 +4,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use pheme_broker::cluster::{AdminError, Unadvertised};
 use pheme_storage::StorageError;
 
 use crate::key::KeyError;
 use crate::listeners::ListenError;
+use crate::secret::SecretError;
 use crate::settings::FileError;
 
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +27,15 @@ pub(crate) enum Failure {
          choose a new --data-dir"
     )]
     ShardsDiffer { wanted: u16, stored: u16 },
+    #[error(
+        "the cluster was created with a replication factor of {stored} and cannot change to {wanted}; leave \
+         out --replication-factor"
+    )]
+    ReplicationDiffers { wanted: u16, stored: u32 },
+    #[error("a node of a cluster needs its peer port; leave out `--peer off`")]
+    PeersOff,
+    #[error(transparent)]
+    Unadvertised(#[from] Unadvertised),
     #[error(transparent)]
     Listen(#[from] ListenError),
     #[error(
@@ -47,6 +58,20 @@ pub(crate) enum Failure {
     NewerFormat { folder: PathBuf },
     #[error("the store failed while running ({0}); check the disk, then start the server again")]
     StoreFailed(StorageError),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error(
+        "the store in {folder:?} holds data of its own, so it cannot join another cluster; give --data-dir an \
+         empty folder, or leave out --join"
+    )]
+    NotFresh { folder: PathBuf },
+    #[error(
+        "cannot join through {address}: {reason}; give --join a node's peer address, and this node the \
+         cluster's secret with --cluster-secret-file"
+    )]
+    Untrusted { address: String, reason: String },
+    #[error("cannot join through {address}: {refusal}")]
+    JoinRefused { address: String, refusal: AdminError },
 }
 
 impl Failure {
@@ -69,6 +94,9 @@ impl Failure {
             Self::Usage(_)
             | Self::ConfigFile { .. }
             | Self::ShardsDiffer { .. }
+            | Self::ReplicationDiffers { .. }
+            | Self::PeersOff
+            | Self::Unadvertised(_)
             | Self::Listen(ListenError::BeyondLoopback { .. }) => 2,
             Self::Listen(_) => 3,
             Self::Unusable { .. } => 4,
@@ -78,6 +106,9 @@ impl Failure {
             Self::Damaged { .. } => 8,
             Self::NewerFormat { .. } => 9,
             Self::StoreFailed(_) => 10,
+            Self::Secret(_) => 11,
+            Self::NotFresh { .. } => 12,
+            Self::Untrusted { .. } | Self::JoinRefused { .. } => 13,
         }
     }
 }

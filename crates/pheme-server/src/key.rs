@@ -113,7 +113,8 @@ impl KeyPlace {
     }
 }
 
-fn read(path: &Path) -> Result<MasterKey, KeyFileError> {
+/// Reads a key file, and warns if it is not private.
+pub(crate) fn read(path: &Path) -> Result<MasterKey, KeyFileError> {
     let key = MasterKey::read(path)?;
     // Only a warning: Docker and Kubernetes mount secrets readable by all unless told otherwise.
     if path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {

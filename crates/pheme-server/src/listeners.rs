@@ -1,16 +1,22 @@
 //! Resolves, checks and binds the listeners' addresses.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::AsFd;
 
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::process::announce;
-use crate::settings::{ListenAddress, Settings};
+use crate::settings::{ListenAddress, Role, Settings};
 
 const DEFAULT_HOST: &str = "127.0.0.1";
-const KAFKA: Protocol = Protocol { flag: "kafka", default_port: 9092 };
-const HTTP: Protocol = Protocol { flag: "http", default_port: 8080 };
+const KAFKA: Protocol = Protocol { flag: "kafka", default_port: 9092, has_login: false };
+const HTTP: Protocol = Protocol { flag: "http", default_port: 8080, has_login: false };
+const PEER: Protocol = Protocol { flag: "peer", default_port: 7070, has_login: true };
+
+/// In the data folder.
+const PEER_PORT_FILE: &str = "peer-port";
 
 /// Room for every client that reconnects while the store is still recovering. The kernel may grant less.
 const BACKLOG_CONNECTIONS: u32 = 4096;
@@ -34,27 +40,73 @@ pub(crate) enum ListenError {
     Unusable { flag: &'static str, address: SocketAddr, source: io::Error },
 }
 
+/// A listening socket and its address.
+pub(crate) struct Bound {
+    pub(crate) socket: TcpListener,
+    pub(crate) address: SocketAddr,
+}
+
+impl Bound {
+    /// Another handle on the socket. Clients queue on the original while no handle accepts them.
+    pub(crate) fn share(&self) -> io::Result<TcpListener> {
+        TcpListener::from_std(self.socket.as_fd().try_clone_to_owned()?.into())
+    }
+}
+
 /// The bound sockets; `None` for a listener that is off.
 pub(crate) struct Listeners {
-    pub(crate) kafka: Option<TcpListener>,
-    pub(crate) http: Option<TcpListener>,
+    pub(crate) kafka: Option<Bound>,
+    pub(crate) http: Option<Bound>,
+    pub(crate) peer: Option<Bound>,
 }
 
 impl Listeners {
-    /// Checks every address, then binds each and prints it.
+    /// Checks every address, then binds each. It prints those of clients.
     pub(crate) fn bind(settings: &Settings) -> Result<Self, ListenError> {
-        let kafka = KAFKA.resolve(settings.kafka.as_ref(), settings)?;
+        let kafka = match settings.role {
+            Role::Full => KAFKA.resolve(settings.kafka.as_ref(), settings)?,
+            Role::Tiebreaker => None,
+        };
         let http = HTTP.resolve(settings.http.as_ref(), settings)?;
+        let peer = PEER.resolve(settings.peer.as_ref(), settings)?;
+        // First, or another listener could be given its earlier port.
+        let peer = peer.map(|address| bind_peer(address, settings)).transpose()?;
+        let bind = |protocol: &Protocol, address| {
+            protocol.bind(address).inspect(|bound| announce(protocol.flag, bound.address))
+        };
         Ok(Self {
-            kafka: kafka.map(|address| KAFKA.bind(address)).transpose()?,
-            http: http.map(|address| HTTP.bind(address)).transpose()?,
+            kafka: kafka.map(|address| bind(&KAFKA, address)).transpose()?,
+            http: http.map(|address| bind(&HTTP, address)).transpose()?,
+            peer,
         })
+    }
+}
+
+/// Any free port means the earlier one if it is free, or nodes that all restart would never find each other.
+fn bind_peer(address: SocketAddr, settings: &Settings) -> Result<Bound, ListenError> {
+    let earlier = if address.port() == 0 { earlier_peer_port(settings) } else { None };
+    let again = earlier.and_then(|port| PEER.bind(SocketAddr::new(address.ip(), port)).ok());
+    again.map_or_else(|| PEER.bind(address), Ok)
+}
+
+fn earlier_peer_port(settings: &Settings) -> Option<u16> {
+    fs::read_to_string(settings.data_dir().join(PEER_PORT_FILE)).ok()?.trim().parse().ok()
+}
+
+/// Notes the peer port for the next start. The data folder must be locked.
+pub(crate) fn remember_peer_port(port: u16, settings: &Settings) {
+    if earlier_peer_port(settings) != Some(port)
+        && let Err(error) = fs::write(settings.data_dir().join(PEER_PORT_FILE), format!("{port}\n"))
+    {
+        tracing::warn!(%error, "could not note the peer port, so the next start may take another");
     }
 }
 
 struct Protocol {
     flag: &'static str,
     default_port: u16,
+    /// Whether whoever connects must prove who they are.
+    has_login: bool,
 }
 
 impl Protocol {
@@ -77,31 +129,29 @@ impl Protocol {
             .to_socket_addrs()
             .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::NotFound.into()))
             .map_err(|source| ListenError::Unresolved { flag, host: host.to_owned(), source })?;
-        if address.ip().to_canonical().is_loopback() || settings.allow_anonymous {
+        if address.ip().to_canonical().is_loopback() || self.has_login || settings.allow_anonymous {
             Ok(Some(address))
         } else {
             Err(ListenError::BeyondLoopback { flag, address })
         }
     }
 
-    fn bind(&self, address: SocketAddr) -> Result<TcpListener, ListenError> {
+    fn bind(&self, address: SocketAddr) -> Result<Bound, ListenError> {
         let flag = self.flag;
-        let (listener, bound) = listen(address).map_err(|source| match source.kind() {
+        listen(address).map_err(|source| match source.kind() {
             ErrorKind::AddrInUse => ListenError::Taken { flag, address },
             _ => ListenError::Unusable { flag, address, source },
-        })?;
-        announce(flag, bound);
-        Ok(listener)
+        })
     }
 }
 
-fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+fn listen(address: SocketAddr) -> io::Result<Bound> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     // A restart must not wait for the last run's connections to leave TIME_WAIT.
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
-    let bound = socket.local_addr()?;
-    Ok((socket.listen(BACKLOG_CONNECTIONS)?, bound))
+    let address = socket.local_addr()?;
+    Ok(Bound { socket: socket.listen(BACKLOG_CONNECTIONS)?, address })
 }
 
 #[cfg(test)]

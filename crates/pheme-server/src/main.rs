@@ -3,7 +3,9 @@
 mod failure;
 mod key;
 mod listeners;
+mod membership;
 mod process;
+mod secret;
 mod serve;
 mod settings;
 mod store;

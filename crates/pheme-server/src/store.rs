@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pheme_broker::Broker;
+use pheme_broker::cluster::AdminError;
+use pheme_broker::{Broker, BrokerOptions, OpenError};
 use pheme_storage::{FileDisk, StorageError, StoreId, StoreOptions, StoreSetup};
 use rustix::fs::{Access, access};
 
@@ -12,35 +13,48 @@ use crate::key::{self, KeyPlace};
 use crate::process::announce;
 use crate::settings::Settings;
 
-/// Locks the folder, recovers the store in it or makes a new one, and prints where data and key are.
-pub(crate) async fn open(settings: &Settings) -> Result<Broker, Failure> {
-    let folder = key::resolve(&settings.data_dir());
-    let place = KeyPlace::choose(settings.key_file.as_deref(), &folder)?;
+/// A locked data folder and its key, from which the broker can be opened any number of times.
+pub(crate) struct Store {
+    setup: StoreSetup,
+    folder: PathBuf,
+    key_file: PathBuf,
+}
 
-    let disk = FileDisk::open(&folder).map_err(|error| explain(error, &folder, None))?;
-    let (id, key) = match StoreId::read(&disk).map_err(|error| explain(error, &folder, None))? {
-        Some(id) => (id, place.key_of_existing_store(id)?),
-        None => {
-            check_writable(&folder).map_err(|error| explain(error, &folder, None))?;
-            let id = StoreId::random();
-            (id, place.key_of_new_store(id)?)
-        }
-    };
-    announce("data", folder.display());
-    announce("key", key.path.display());
+impl Store {
+    /// Locks the folder, finds or makes its key, and prints where both are.
+    pub(crate) fn lock(settings: &Settings) -> Result<Self, Failure> {
+        let folder = key::resolve(&settings.data_dir());
+        let place = KeyPlace::choose(settings.key_file.as_deref(), &folder)?;
 
-    let explain = |error| explain(error, &folder, Some(key.path.clone()));
-    let setup = StoreSetup { disk: Arc::new(disk), key: key.master, id, options: StoreOptions::default() };
-    let broker = Broker::open(setup, settings.broker_options()).await.map_err(|error| match error {
-        pheme_broker::OpenError::Storage(error) => explain(error),
-        error => Failure::Process(std::io::Error::other(error)),
-    })?;
-    match settings.shards {
-        Some(wanted) if wanted != broker.shards() => {
-            broker.close().await.map_err(explain)?;
-            Err(Failure::ShardsDiffer { wanted, stored: broker.shards() })
-        }
-        _ => Ok(broker),
+        let disk = FileDisk::open(&folder).map_err(|error| explain(error, &folder, None))?;
+        let (id, key) = match StoreId::read(&disk).map_err(|error| explain(error, &folder, None))? {
+            Some(id) => (id, place.key_of_existing_store(id)?),
+            None => {
+                check_writable(&folder).map_err(|error| explain(error, &folder, None))?;
+                let id = StoreId::random();
+                (id, place.key_of_new_store(id)?)
+            }
+        };
+        announce("data", folder.display());
+        announce("key", key.path.display());
+
+        let setup =
+            StoreSetup { disk: Arc::new(disk), key: key.master, id, options: StoreOptions::default() };
+        Ok(Self { setup, folder, key_file: key.path })
+    }
+
+    /// Recovers the store or makes a new one. A join waits for as long as its cluster cannot be reached.
+    pub(crate) async fn open(&self, options: BrokerOptions) -> Result<Broker, Failure> {
+        Broker::open(self.setup.clone(), options).await.map_err(|error| match error {
+            OpenError::Storage(error) => explain(error, &self.folder, Some(self.key_file.clone())),
+            OpenError::NotFresh => Failure::NotFresh { folder: self.folder.clone() },
+            OpenError::PeersOff => Failure::PeersOff,
+            OpenError::Unadvertised(error) => error.into(),
+            OpenError::Refused { address, refusal: AdminError::Unreachable { reason, .. } } => {
+                Failure::Untrusted { address, reason }
+            }
+            OpenError::Refused { address, refusal } => Failure::JoinRefused { address, refusal },
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! Addresses as users write them.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
 /// Where a listener binds. What is left out takes the listener's default.
@@ -27,7 +28,7 @@ pub(crate) enum AddressError {
     Scheme,
     #[error("write `off` to turn a listener off, or HOST:PORT to move it")]
     Boolean,
-    #[error("clients cannot connect to that; give the host and the port by which they reach this server")]
+    #[error("others cannot connect to that; give the host and the port by which they reach the server")]
     Unreachable,
 }
 
@@ -53,6 +54,23 @@ impl FromStr for Advertised {
         match host_and_port(text)? {
             (host, Some(port @ 1..)) if !is_unspecified(&host) => Ok(Self { host, port }),
             _ => Err(AddressError::Unreachable),
+        }
+    }
+}
+
+impl From<SocketAddr> for Advertised {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
+    }
+}
+
+impl fmt::Display for Advertised {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') {
+            write!(formatter, "[{host}]:{port}")
+        } else {
+            write!(formatter, "{host}:{port}")
         }
     }
 }

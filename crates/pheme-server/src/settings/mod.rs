@@ -6,10 +6,12 @@ mod file;
 mod sources;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
 use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 use pheme_broker::BrokerOptions;
+use pheme_broker::cluster::ClusterOptions;
 use pheme_broker::limits::TOPIC_MAX_PARTITIONS;
 
 pub(crate) use address::{Advertised, ListenAddress};
@@ -25,7 +27,7 @@ pub(crate) enum Command {
     /// Each flag is also a variable and a key of the TOML file. A flag beats a variable, and a variable
     /// beats the file.
     #[command(mut_args = sources::with_variable)]
-    Serve(Settings),
+    Serve(Box<Settings>),
 }
 
 #[derive(Debug, Args)]
@@ -55,9 +57,38 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) kafka_advertise: Option<Advertised>,
 
-    /// Where /readyz and /metrics are served: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:8080]
+    /// Where /readyz, /metrics and the admin API are served: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     pub(crate) http: Option<ListenAddress>,
+
+    /// Where other nodes connect: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:7070]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) peer: Option<ListenAddress>,
+
+    /// The address that other nodes are told to use [default: that of --peer]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) peer_advertise: Option<Advertised>,
+
+    /// Join the cluster of the node at this peer address; ignored once this node has joined
+    #[arg(long, value_name = "PEER_ADDR")]
+    pub(crate) join: Option<Advertised>,
+
+    /// How many copies of each shard a cluster keeps; fixed at its first start [default: 3]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=128))]
+    pub(crate) replication_factor: Option<u16>,
+
+    /// What this node is for
+    #[arg(long, default_value = "full", ignore_case = true)]
+    pub(crate) role: Role,
+
+    /// In a cluster of two, go on alone once the other node has been silent this long, such as 10s [default: never]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub(crate) takeover_after: Option<Duration>,
+
+    /// The secret that all nodes of a cluster share, unless PHEME_CLUSTER_SECRET holds it [default: a file
+    /// in your configuration folder]
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(crate) cluster_secret_file: Option<PathBuf>,
 
     /// Give a free port to each listener whose port is not set
     #[arg(long, switch = false)]
@@ -89,8 +120,14 @@ pub(crate) struct Settings {
     mqtt: Option<()>,
     #[arg(long, hide = true, value_parser = only_off)]
     rpc: Option<()>,
-    #[arg(long, hide = true, value_parser = only_off)]
-    peer: Option<()>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Role {
+    /// Keeps copies, leads shards and serves clients
+    Full,
+    /// Keeps copies and votes, and serves no clients
+    Tiebreaker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -111,12 +148,13 @@ impl Settings {
         }
     }
 
-    pub(crate) fn broker_options(&self) -> BrokerOptions {
+    pub(crate) fn broker_options(&self, cluster: ClusterOptions) -> BrokerOptions {
         let defaults = BrokerOptions::default();
         BrokerOptions {
             shards: self.shards.unwrap_or(defaults.shards),
             default_partitions: self.default_partitions,
             auto_create_topics: self.auto_create_topics,
+            cluster,
             ..defaults
         }
     }

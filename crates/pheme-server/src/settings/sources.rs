@@ -43,7 +43,7 @@ pub(crate) fn warn_of_misspelt_variables() {
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| name.starts_with("PHEME_")) {
         let flags = flags();
-        let known = flags.iter().filter_map(|flag| flag.get_env()?.to_str());
+        let known = flags.iter().filter_map(|flag| flag.get_env()?.to_str()).chain([crate::secret::VARIABLE]);
         if let Some((meant, 1..=2)) = nearest(&name, known) {
             tracing::warn!("the variable {name:?} is ignored; did you mean {meant}?");
         }
@@ -59,7 +59,12 @@ pub(super) fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>)
 
 /// The flags of `pheme serve`.
 pub(super) fn flags() -> Vec<Arg> {
-    Command::command().get_subcommands().flat_map(clap::Command::get_arguments).cloned().collect()
+    Command::command()
+        .find_subcommand("serve")
+        .into_iter()
+        .flat_map(clap::Command::get_arguments)
+        .cloned()
+        .collect()
 }
 
 /// clap names only the flag, which puzzles someone who typed none and has a bad variable set.

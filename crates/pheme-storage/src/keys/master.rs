@@ -65,10 +65,14 @@ impl MasterKey {
                 _ => KeyFileError::Io { path, source },
             });
         }
+        Self::parse(&text).ok_or(KeyFileError::Malformed { path })
+    }
+
+    /// The key in `text`, if that is what a key file would hold.
+    pub fn parse(text: &str) -> Option<Self> {
         let mut key = [0; 32];
-        let digits = text.trim_start_matches('\u{feff}').trim();
-        hex::decode_to_slice(digits, &mut key).map_err(|_| KeyFileError::Malformed { path })?;
-        Ok(Self(key))
+        hex::decode_to_slice(text.trim_start_matches('\u{feff}').trim(), &mut key).ok()?;
+        Some(Self(key))
     }
 
     /// Makes a new key and saves it durably, for this user alone. An existing file is an error.

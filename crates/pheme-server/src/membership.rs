@@ -1,0 +1,107 @@
+//! A node's place in its cluster, from its settings and its sockets.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use pheme_broker::cluster::{self, ClusterOptions, PeerOptions, Profile, Restart, TcpNetwork};
+use pheme_storage::MasterKey;
+
+use crate::failure::Failure;
+use crate::listeners::{Bound, Listeners};
+use crate::process::announce;
+use crate::secret::{self, SecretError};
+use crate::settings::{Advertised, Role, Settings};
+
+/// What stays the same each time the process opens its broker.
+pub(crate) struct Membership {
+    options: ClusterOptions,
+    given_secret: Option<MasterKey>,
+    /// Why the peer port is off, if the operator did not ask for that.
+    no_secret: Option<SecretError>,
+}
+
+impl Membership {
+    /// Checks what can be checked without touching a file.
+    pub(crate) fn plan(settings: &Settings, listeners: &Listeners) -> Result<Self, Failure> {
+        let defaults = ClusterOptions::default();
+        let options = ClusterOptions {
+            profile: profile(settings, listeners),
+            join: settings.join.as_ref().map(Advertised::to_string),
+            replication_factor: settings.replication_factor.unwrap_or(defaults.replication_factor),
+            takeover_after: settings.takeover_after,
+            ..defaults
+        };
+        if options.join.is_some() {
+            listeners.peer.as_ref().ok_or(Failure::PeersOff)?;
+            options.profile.check_advertised()?;
+        }
+        let given_secret = match listeners.peer {
+            Some(_) => secret::given(settings.cluster_secret_file.as_deref())?,
+            None => None,
+        };
+        Ok(Self { options, given_secret, no_secret: None })
+    }
+
+    /// Puts the peer listener to use and prints its address, or closes it if there is no secret to be had.
+    pub(crate) fn listen(&mut self, peer: Bound) -> Result<(), SecretError> {
+        match self.given_secret.take().map_or_else(secret::of_user, Ok) {
+            Ok(secret) => {
+                announce("peer", peer.address);
+                self.options.peers = Some(PeerOptions { network: Arc::new(TcpNetwork(peer.socket)), secret });
+            }
+            Err(error) if self.options.join.is_some() => return Err(error),
+            Err(error) => {
+                tracing::warn!("the peer port is off, so this node can only be alone: {error}");
+                self.options.profile.peer.clear();
+                self.no_secret = Some(error);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn options(&self, restart: Option<Restart>) -> ClusterOptions {
+        ClusterOptions { restart, ..self.options.clone() }
+    }
+
+    /// Blames the secret where that is why a node lacks the peer port that it needs.
+    pub(crate) fn explain(&mut self, failure: Failure) -> Failure {
+        match (failure, self.no_secret.take()) {
+            (Failure::PeersOff, Some(error)) => error.into(),
+            (failure, _) => failure,
+        }
+    }
+}
+
+fn profile(settings: &Settings, listeners: &Listeners) -> Profile {
+    let advertised = |bound: &Option<Bound>, given: &Option<Advertised>| {
+        let bound = bound.as_ref()?.address;
+        Some(given.clone().unwrap_or_else(|| bound.into()))
+    };
+    let peer = advertised(&listeners.peer, &settings.peer_advertise);
+    let kafka = advertised(&listeners.kafka, &settings.kafka_advertise);
+    let http = listeners.http.as_ref().map(|http| http_address(http.address, peer.as_ref()));
+    let clients = [("kafka", kafka), ("http", http)].into_iter();
+    let clients: BTreeMap<_, _> =
+        clients.filter_map(|(protocol, address)| Some((protocol.to_owned(), address?.to_string()))).collect();
+    let role = match settings.role {
+        Role::Full => cluster::Role::Full,
+        Role::Tiebreaker => cluster::Role::Tiebreaker,
+    };
+    Profile {
+        name: settings.name.clone().unwrap_or_default(),
+        role: role.into(),
+        peer: peer.as_ref().map(Advertised::to_string).unwrap_or_default(),
+        clients,
+    }
+}
+
+/// A listener on every interface is also on the one that peers reach.
+fn http_address(bound: SocketAddr, peer: Option<&Advertised>) -> Advertised {
+    match peer {
+        Some(peer) if bound.ip().to_canonical().is_unspecified() => {
+            Advertised { host: peer.host.clone(), port: bound.port() }
+        }
+        _ => bound.into(),
+    }
+}
