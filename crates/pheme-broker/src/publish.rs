@@ -167,12 +167,7 @@ impl Broker {
         let term = term
             .map_err(PublishError::from)
             .and_then(|term| self.check_room(topic, partition).map(|()| term));
-        if let (Err(_), Some(producer)) =
-            (&term, header.producer.filter(|producer| producer.base_sequence == 0))
-        {
-            core.refused_starts.add(producer.id);
-        }
-        let term = term?;
+        let term = term.inspect_err(|_| self.note_refusal(&batch))?;
         let rules = Rules { require_keys: topic.config.compacts() };
         let batch = match may_be_slow_to_check(header.compression, bytes) {
             true => self.check_elsewhere(batch, rules).await??,
@@ -189,6 +184,14 @@ impl Broker {
             header.producer.is_some_and(|producer| core.refused_starts.0.lock().contains(&producer.id));
         let command = Action::Append(Append { target: partition.into(), must_start_at_zero }).into();
         Ok(Receipt(core.shards.of(partition).propose_with(&command, batch, Some(budget), term)))
+    }
+
+    /// Notes that a batch was refused and will be sent again, so that its producer's next cannot overtake it.
+    pub fn note_refusal(&self, batch: &[u8]) {
+        let producer = Header::read(batch).ok().and_then(|header| header.producer);
+        if let Some(producer) = producer.filter(|producer| producer.base_sequence == 0) {
+            self.core.refused_starts.add(producer.id);
+        }
     }
 
     fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), PublishError> {

@@ -130,6 +130,21 @@ impl Broker {
         self.core.or_ask_leader(here, partition, Question::Fetch(partition, from, limit)).await
     }
 
+    /// As [`Broker::fetch`], but unavailable unless this node leads the partition.
+    pub async fn fetch_here(
+        &self,
+        partition: Partition,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<Fetched, ReadError> {
+        self.core.fetch(partition, from, limit).await
+    }
+
+    /// As [`Broker::wait_for_records`], but it returns at once unless this node leads them all.
+    pub async fn wait_for_records_here(&self, positions: &[(Partition, Offset)]) {
+        self.core.wait_for_records(positions).await;
+    }
+
     /// Waits until one of these partitions ends past its offset, is deleted or changes its leader.
     /// It may return sooner if another node leads one of them.
     pub async fn wait_for_records(&self, positions: &[(Partition, Offset)]) {

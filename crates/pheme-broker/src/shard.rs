@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pheme_cluster::{Group, GroupLogs, HeldLog, Machine, Pending, Step, Unavailable};
+use pheme_cluster::{Group, GroupLogs, HeldLog, Machine, Pending, Step, Term, Unavailable};
 use pheme_storage::Log;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -273,27 +273,29 @@ impl Shards {
         (crc_fast::crc32_iscsi(name.as_bytes()) % u32::from(self.count())) as u16
     }
 
+    pub(crate) fn at(&self, index: u16) -> &Group<Shard> {
+        &self.0[usize::from(index)]
+    }
+
     pub(crate) fn of(&self, partition: Partition) -> &Group<Shard> {
-        &self.0[usize::from(partition.shard())]
+        self.at(partition.shard())
     }
 
     pub(crate) fn propose(&self, partition: Partition, action: Action) -> Pending<ShardReply> {
         self.of(partition).propose(&action.into())
     }
 
-    fn of_group(&self, group_id: &str) -> &Group<Shard> {
-        &self.0[usize::from(self.index_for_name(group_id))]
-    }
-
-    /// Queues a change to a consumer group. `budget` is held until it is applied.
+    /// Queues a change to a consumer group, which fails unless this node still leads in `term`.
+    /// `budget` is held until it is applied.
     pub(crate) fn propose_for_group(
         &self,
-        group_id: &str,
         command: GroupCommand,
         budget: Option<OwnedSemaphorePermit>,
+        term: Term,
     ) -> impl Future<Output = Result<GroupReply, Unavailable>> + Send + use<> {
-        let (shard, command) = (self.of_group(group_id), Action::ChangeGroup(command).into());
-        let reply = shard.propose_with(&command, Bytes::new(), budget, None);
+        let shard = self.at(self.index_for_name(&command.group));
+        let reply =
+            shard.propose_with(&Action::ChangeGroup(command).into(), Bytes::new(), budget, Some(term));
         async {
             match reply.await? {
                 ShardReply::GroupChanged(reply) => Ok(reply),
@@ -302,12 +304,16 @@ impl Shards {
         }
     }
 
-    pub(crate) fn read_group<T>(&self, group_id: &str, read: impl FnOnce(&GroupStore) -> T) -> T {
-        read(&self.of_group(group_id).machine().groups)
-    }
-
-    pub(crate) fn each_group_store(&self, mut read: impl FnMut(&GroupStore)) {
-        self.0.iter().for_each(|shard| read(&shard.machine().groups));
+    /// Reads a shard's consumer groups, if this node serves it in `term`.
+    pub(crate) fn read_groups<T>(
+        &self,
+        index: u16,
+        term: Term,
+        read: impl FnOnce(&GroupStore) -> T,
+    ) -> Option<T> {
+        let shard = self.at(index);
+        let machine = shard.machine();
+        (shard.serving_term() == Some(term)).then(|| read(&machine.groups))
     }
 
     /// Reads a partition's state, which is `None` if nothing was ever written to it, if this node leads it.

@@ -134,6 +134,11 @@ impl Cluster {
         let _ = self.node.is_ready.subscribe().wait_for(|&is_ready| is_ready).await;
     }
 
+    /// Waits until the groups that are everywhere show, on this node, all that any node had acknowledged.
+    pub async fn catch_up(&self) -> Result<(), Unavailable> {
+        keeper::catch_up(&self.node).await
+    }
+
     /// Sets what answers other nodes' [`Cluster::ask`]. Only the first call counts.
     pub fn answer_with(
         &self,

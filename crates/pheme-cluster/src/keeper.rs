@@ -71,10 +71,13 @@ pub(crate) async fn become_ready(node: Arc<Node>) {
     }
 }
 
+pub(crate) async fn catch_up(node: &Node) -> Result<(), Unavailable> {
+    let everywhere = node.hosts.iter().filter(|host| host.is_everywhere);
+    try_join_all(everywhere.map(|host| proposer::catch_up(node, host))).await.map(drop)
+}
+
 pub(crate) async fn try_become_ready(node: &Node) -> Result<(), Unavailable> {
-    for host in node.hosts.iter().filter(|host| host.is_everywhere) {
-        proposer::catch_up(node, host).await?;
-    }
+    catch_up(node).await?;
     let profile = node.options.profile.clone();
     if node.directory.machine().member(node.id()).ok_or(Unavailable)?.profile != profile {
         drop(node.directory.propose(&Action::Update(Update { node: node.id().0, profile }).into()).await?);

@@ -73,6 +73,8 @@ pub(crate) const HURRIED_MAX_INTERVALS: usize = 10;
 pub(crate) const STALLED_MAX_INTERVALS: usize = 60;
 /// The longest poll of a request for which the budget of waits has no room.
 pub(crate) const CROWDED_POLL_MAX: Duration = Duration::from_millis(100);
+/// How long a request waits to hear from the cluster whether a topic has just been created.
+pub(crate) const CATCH_UP_MAX: Duration = Duration::from_millis(250);
 /// Silence after which TCP probes whether the client's machine is still there.
 pub(crate) const KEEPALIVE_TIME: Duration = Duration::from_secs(300);
 /// The pause after a failed `accept`, which would otherwise fail again at once.

@@ -39,14 +39,17 @@ pub enum GroupError {
     /// The leader's assignments do not fit in the room there is. The group rebalances.
     #[error("there is no room for the leader's assignments")]
     AssignmentsTooLarge,
-    /// The outcome is unknown. Try again.
+    /// Too many commits await their sync. Try again.
     #[error("the group's coordinator is unavailable")]
     Unavailable,
+    /// Find the coordinator and ask there. A call that was under way may or may not have taken effect.
+    #[error("this node does not coordinate the group")]
+    NotCoordinator,
 }
 
 impl From<Unavailable> for GroupError {
     fn from(_: Unavailable) -> Self {
-        Self::Unavailable
+        Self::NotCoordinator
     }
 }
 

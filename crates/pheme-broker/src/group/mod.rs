@@ -4,8 +4,9 @@
 //! leader and works out everyone's assignment, and each collects its own with
 //! [`sync`](Groups::sync). What members tell one another is opaque here.
 //!
-//! The protocol itself is in `machine`, which has no clock and does no I/O. [`Groups`] feeds it time
-//! and carries out its effects. What must outlive a restart is in the `GroupStore` of the group's shard.
+//! The protocol itself is in `machine`, which has no clock and does no I/O. `runner` feeds it time
+//! and carries out its effects, on the node that leads the group's shard. What must outlive a restart or
+//! a change of leader is in that shard's `GroupStore`.
 
 mod driver;
 mod error;
@@ -13,6 +14,7 @@ pub mod limits;
 mod machine;
 mod messages;
 mod records;
+mod runner;
 mod store;
 
 pub use driver::Groups;

@@ -116,7 +116,7 @@ pub(super) struct OffsetRecord {
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct GroupCommand {
     #[prost(string, tag = "1")]
-    pub(super) group: String,
+    pub(crate) group: String,
     #[prost(message, optional, tag = "2")]
     pub(super) membership: Option<Membership>,
     #[prost(message, repeated, tag = "3")]

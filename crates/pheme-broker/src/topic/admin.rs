@@ -146,7 +146,7 @@ impl Broker {
     }
 
     /// How many copies every shard has, or will once the nodes that have joined have theirs.
-    fn copies_kept(&self) -> usize {
+    pub fn copies_kept(&self) -> usize {
         let Core { cluster, shards, .. } = &*self.core;
         let held = shards.all().iter().map(|shard| shard.leadership().voters.len()).min();
         cluster.members().len().min(cluster.replication_factor() as usize).max(held.unwrap_or(0))

@@ -154,7 +154,7 @@ async fn verify(broker: &Broker, ledger: &Ledger) -> Outcome {
         require(start == 0 || kept_bytes >= 6000, format!("{name}-{index} was trimmed too far"))?;
 
         let committed =
-            broker.groups().committed("readers", stream.partition).map(|committed| committed.offset());
+            broker.groups().committed("readers", stream.partition)?.map(|committed| committed.offset());
         let is_right = committed == sent.committed.0 || committed == sent.committed.1;
         require(is_right, format!("{name}-{index} lost its committed offset"))?;
     }

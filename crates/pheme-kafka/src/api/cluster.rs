@@ -2,9 +2,10 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
-use kafka_protocol::messages::{BrokerId, DescribeClusterRequest, DescribeClusterResponse};
+use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::Context;
+use super::nodes::Nodes;
 
 // Kafka's access control operations, as bits. There is no access control, so all that apply are allowed.
 const READ: i32 = 1 << 3;
@@ -39,13 +40,15 @@ pub(super) async fn describe(
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
     }
-    let node_id = BrokerId(context.broker.node_id().0);
-    let node = DescribeClusterBroker::default()
-        .with_broker_id(node_id)
-        .with_host(context.advertised.host.clone())
-        .with_port(context.advertised.port);
+    let nodes = Nodes::seen_from(context.session);
+    let brokers = nodes.listed().map(|(id, address)| {
+        DescribeClusterBroker::default()
+            .with_broker_id(id)
+            .with_host(address.host.clone())
+            .with_port(address.port)
+    });
     response
         .with_cluster_id(context.broker.cluster_id().to_owned().into())
-        .with_controller_id(node_id)
-        .with_brokers(vec![node])
+        .with_controller_id(nodes.controller())
+        .with_brokers(brokers.collect())
 }

@@ -14,6 +14,8 @@ use crate::limits::{CONCURRENT_CHANGES_MAX, CREATED_MAX_TOPICS};
 
 pub(super) async fn answer(context: Context<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let broker = context.broker;
+    // A name may have just been freed through another node.
+    lookup::catch_up(broker).await;
     let topics = lookup::distinct(request.topics, |topic| topic.name.clone());
     let is_too_many = topics.len() > CREATED_MAX_TOPICS;
     let creations = topics.into_iter().map(|(topic, is_repeated)| async move {
@@ -51,7 +53,7 @@ async fn create(
     let mut result = CreatableTopicResult::default()
         .with_error_message(None)
         .with_num_partitions(topic.partitions.unwrap_or(broker.options().default_partitions) as i32)
-        .with_replication_factor(topic.replication_factor.unwrap_or(1) as i16)
+        .with_replication_factor(broker.copies_kept() as i16)
         .with_configs(Some(settings.collect()));
     if is_trial {
         broker.check_new_topic(&topic)?;
@@ -94,6 +96,10 @@ fn count<Count: TryFrom<i32>>(asked: i32, error: ResponseError) -> Result<Option
 
 /// The broker places partitions itself, so it can accept only the placement that it would choose.
 fn check_assignments(broker: &Broker, assignments: &[CreatableReplicaAssignment]) -> Result<(), Refusal> {
+    if broker.cluster().members().len() > 1 {
+        let message = "a cluster places partitions itself; give counts instead of assignments";
+        return Err(Refusal::fixed(ResponseError::InvalidReplicaAssignment, message));
+    }
     let mut indexes: Vec<_> = assignments.iter().map(|assignment| assignment.partition_index).collect();
     indexes.sort_unstable();
     let is_here =

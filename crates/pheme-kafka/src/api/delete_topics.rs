@@ -7,8 +7,9 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use pheme_broker::{Broker, DeleteTopicError};
 
+use super::Context;
 use super::errors::{REPEATED_TOPIC, Refusal};
-use super::{Context, lookup};
+use super::lookup::{self, Topics};
 use crate::limits::CONCURRENT_CHANGES_MAX;
 
 pub(super) async fn answer(context: Context<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
@@ -19,10 +20,12 @@ pub(super) async fn answer(context: Context<'_>, request: DeleteTopicsRequest) -
     );
 
     let broker = context.broker;
+    let known = &Topics::new(broker, ResponseError::NotController);
     let topics = lookup::distinct(topics, |topic| (topic.name.clone(), topic.topic_id));
     let deletions = topics.into_iter().map(|(topic, is_repeated)| async move {
         let mut result = DeletableTopicResult::default().with_name(topic.name).with_topic_id(topic.topic_id);
-        let outcome = if is_repeated { Err(REPEATED_TOPIC) } else { delete(broker, &mut result).await };
+        let outcome =
+            if is_repeated { Err(REPEATED_TOPIC) } else { delete(broker, known, &mut result).await };
         if let Err(refusal) = outcome {
             result.error_code = refusal.error.code();
             result.error_message = refusal.into_message();
@@ -34,10 +37,14 @@ pub(super) async fn answer(context: Context<'_>, request: DeleteTopicsRequest) -
 }
 
 /// Deletes the topic that `result` gives by name or by id, and fills in the other of the two.
-async fn delete(broker: &Broker, result: &mut DeletableTopicResult) -> Result<(), Refusal> {
+async fn delete(
+    broker: &Broker,
+    known: &Topics<'_>,
+    result: &mut DeletableTopicResult,
+) -> Result<(), Refusal> {
     let topic = match (&result.name, result.topic_id.is_nil()) {
-        (Some(name), true) => lookup::by_name(broker, name),
-        (None, false) => lookup::by_id(broker, result.topic_id),
+        (Some(name), true) => known.by_name(name).await,
+        (None, false) => known.by_id(result.topic_id).await,
         _ => {
             return Err(Refusal::fixed(
                 ResponseError::InvalidRequest,

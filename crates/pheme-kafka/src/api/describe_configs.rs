@@ -8,8 +8,9 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 use pheme_broker::{Broker, BrokerOptions, Setting, SettingKind, TopicConfig, check_topic_name};
 
+use super::Context;
 use super::errors::Refusal;
-use super::{Context, lookup};
+use super::lookup::{self, Topics};
 
 // Kinds of resource.
 const TOPIC: i8 = 2;
@@ -21,11 +22,13 @@ const SET_AT_START: i8 = 4;
 pub(super) const DEFAULT: i8 = 5;
 
 /// Topic settings, and the names under which Kafka shows their defaults as a broker's.
-const TOPIC_DEFAULTS: [(&str, &str); 4] = [
+const TOPIC_DEFAULTS: [(&str, &str); 6] = [
     ("cleanup.policy", "log.cleanup.policy"),
     ("max.message.bytes", "message.max.bytes"),
+    ("min.insync.replicas", "min.insync.replicas"),
     ("retention.bytes", "log.retention.bytes"),
     ("retention.ms", "log.retention.ms"),
+    ("unclean.leader.election.enable", "unclean.leader.election.enable"),
 ];
 
 pub(super) async fn answer(
@@ -35,11 +38,13 @@ pub(super) async fn answer(
     let resources = std::mem::take(&mut request.resources);
     let resources =
         lookup::distinct(resources, |resource| (resource.resource_type, resource.resource_name.clone()));
-    let results = resources.into_iter().map(|(resource, _)| {
+    let known = Topics::new(context.broker, ResponseError::LeaderNotAvailable);
+    let mut results = Vec::with_capacity(resources.len());
+    for (resource, _) in resources {
         let result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
-        match settings_of(context.broker, &resource) {
+        results.push(match settings_of(context.broker, &known, &resource).await {
             Ok(settings) => {
                 let keys = resource.configuration_keys.unwrap_or_default();
                 let asked =
@@ -51,21 +56,25 @@ pub(super) async fn answer(
             Err(refusal) => {
                 result.with_error_code(refusal.error.code()).with_error_message(refusal.into_message())
             }
-        }
-    });
-    DescribeConfigsResponse::default().with_results(results.collect())
+        });
+    }
+    DescribeConfigsResponse::default().with_results(results)
 }
 
 pub(super) fn topic_source(setting: &Setting) -> i8 {
     if setting.is_default { DEFAULT } else { SET_ON_TOPIC }
 }
 
-fn settings_of(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<Setting>, Refusal> {
+async fn settings_of(
+    broker: &Broker,
+    known: &Topics<'_>,
+    resource: &DescribeConfigsResource,
+) -> Result<Vec<Setting>, Refusal> {
     let name = resource.resource_name.as_str();
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name)?;
-            Ok(lookup::by_name(broker, name).map_err(Refusal::unknown)?.config.describe())
+            Ok(known.by_name(name).await.map_err(Refusal::unknown)?.config.describe())
         }
         // No name asks for what has been set at run time for all brokers.
         BROKER if name.is_empty() => Ok(Vec::new()),
@@ -86,6 +95,7 @@ fn broker_settings(broker: &Broker) -> Vec<Setting> {
         is_default,
         documentation,
     };
+    let copies = broker.copies_kept();
     let mut settings = vec![
         setting("broker.id", SettingKind::Int, &broker.node_id().0, false, "This node's id."),
         setting(
@@ -101,6 +111,20 @@ fn broker_settings(broker: &Broker) -> Vec<Setting> {
             &options.default_partitions,
             options.default_partitions == defaults.default_partitions,
             "The partitions of a topic that is created without a count.",
+        ),
+        setting(
+            "default.replication.factor",
+            SettingKind::Int,
+            &copies,
+            false,
+            "The copies of every partition.",
+        ),
+        setting(
+            "offsets.topic.replication.factor",
+            SettingKind::Int,
+            &copies,
+            false,
+            "The copies of every group and its committed offsets.",
         ),
         setting("delete.topic.enable", SettingKind::Boolean, &true, true, "Whether topics may be deleted."),
     ];

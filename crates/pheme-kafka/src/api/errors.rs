@@ -37,7 +37,13 @@ impl Refusal {
 
     /// For a failed look-up.
     pub(super) fn unknown(error: ResponseError) -> Self {
-        Self::fixed(error, "there is no such topic or partition")
+        let message = match error {
+            ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId => {
+                "there is no such topic or partition"
+            }
+            _ => "this node does not know the topic, and cannot ask the cluster now",
+        };
+        Self::fixed(error, message)
     }
 
     pub(super) fn into_message(self) -> Option<StrBytes> {

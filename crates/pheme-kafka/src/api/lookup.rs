@@ -6,39 +6,73 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use pheme_broker::{Broker, Partition, Topic, TopicId};
+use pheme_broker::{Broker, LeaderEpoch, Partition, Topic, TopicId};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
 use uuid::Uuid;
+
+use crate::limits::CATCH_UP_MAX;
 
 /// A topic, or the error for each of its partitions.
 pub(super) type Found = Result<Arc<Topic>, ResponseError>;
 
-pub(super) fn by_name(broker: &Broker, name: &str) -> Found {
-    broker.topic(name).ok_or(ResponseError::UnknownTopicOrPartition)
+/// One request's view of the topics.
+///
+/// This node hears of a topic a moment after the node that created it, and clients take some answers
+/// of "unknown" as final. So the first miss has it catch up with the cluster, and look again.
+pub(super) struct Topics<'a> {
+    broker: &'a Broker,
+    if_in_doubt: ResponseError,
+    has_caught_up: OnceCell<bool>,
 }
 
-pub(super) fn by_id(broker: &Broker, id: Uuid) -> Found {
-    broker.topic_by_id(TopicId(id)).ok_or(ResponseError::UnknownTopicId)
+impl<'a> Topics<'a> {
+    /// `if_in_doubt` is for a miss when the cluster cannot be asked: a code on which the call is retried.
+    pub(super) fn new(broker: &'a Broker, if_in_doubt: ResponseError) -> Self {
+        Self { broker, if_in_doubt, has_caught_up: OnceCell::new() }
+    }
+
+    pub(super) async fn by_name(&self, name: &str) -> Found {
+        self.find(|| self.broker.topic(name).ok_or(ResponseError::UnknownTopicOrPartition)).await
+    }
+
+    pub(super) async fn by_id(&self, id: Uuid) -> Found {
+        self.find(|| self.broker.topic_by_id(TopicId(id)).ok_or(ResponseError::UnknownTopicId)).await
+    }
+
+    async fn find(&self, look: impl Fn() -> Found) -> Found {
+        if let Ok(topic) = look() {
+            return Ok(topic);
+        }
+        // Boxed, so that the futures of Produce and Fetch stay small.
+        let has_caught_up = *Box::pin(self.has_caught_up.get_or_init(|| catch_up(self.broker))).await;
+        look().map_err(|error| if has_caught_up { error } else { self.if_in_doubt })
+    }
+}
+
+/// Tries to learn of every topic that was created or deleted through another node, and says if it did.
+pub(super) async fn catch_up(broker: &Broker) -> bool {
+    timeout(CATCH_UP_MAX, broker.cluster().catch_up()).await == Ok(Ok(()))
 }
 
 pub(super) fn partition(topic: &Found, index: i32) -> Result<Partition, ResponseError> {
     topic.as_ref().map_err(|error| *error)?.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)
 }
 
-/// A partition, if the client's idea of its leader's epoch is current. A negative epoch is no idea.
-pub(super) fn partition_in_epoch(
+/// A partition and its epoch, if this node leads it and the client's idea of that epoch is current. A
+/// negative epoch is no idea.
+pub(super) fn led_partition(
     broker: &Broker,
     topic: &Found,
     index: i32,
     epoch: i32,
-) -> Result<Partition, ResponseError> {
+) -> Result<(Partition, LeaderEpoch), ResponseError> {
     let partition = partition(topic, index)?;
-    if epoch < 0 {
-        return Ok(partition);
-    }
-    match epoch.cmp(&broker.leadership(partition).epoch.0) {
-        Ordering::Less => Err(ResponseError::FencedLeaderEpoch),
-        Ordering::Equal => Ok(partition),
+    let current = broker.leading_epoch(partition).ok_or(ResponseError::NotLeaderOrFollower)?;
+    match epoch.cmp(&current.0) {
+        Ordering::Less if epoch >= 0 => Err(ResponseError::FencedLeaderEpoch),
         Ordering::Greater => Err(ResponseError::UnknownLeaderEpoch),
+        _ => Ok((partition, current)),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Metadata: topics and their leaders. Asking for a topic is also how clients create one.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -7,33 +9,44 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
-use pheme_broker::{Broker, CreateTopicError, Partition, Topic, check_topic_name};
+use pheme_broker::{Broker, CreateTopicError, NodeId, Partition, Topic, check_topic_name};
 
 use super::cluster::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
-use super::lookup::{self, Found};
+use super::lookup::{self, Found, Topics};
+use super::nodes::Nodes;
 use super::{Context, errors};
 use crate::limits::AUTO_CREATED_MAX_TOPICS;
 
 pub(super) async fn answer(context: Context<'_>, request: MetadataRequest) -> MetadataResponse {
     let broker = context.broker;
     // Version 0 has no null list, and means all topics by an empty one.
-    let mut topics = match request.topics.filter(|topics| context.version > 0 || !topics.is_empty()) {
-        Some(asked) => describe_asked(&context, asked, request.allow_auto_topic_creation).await,
-        None => broker.topics().iter().map(|topic| describe(broker, topic)).collect(),
+    let found = match request.topics.filter(|topics| context.version > 0 || !topics.is_empty()) {
+        Some(asked) => find_asked(&context, asked, request.allow_auto_topic_creation).await,
+        None => {
+            lookup::catch_up(broker).await;
+            broker.topics().into_iter().map(Ok).collect()
+        }
     };
+    let nodes = Nodes::seen_from(context.session);
+    let described = found.into_iter().map(|found| match found {
+        Ok(topic) => describe(broker, &nodes, &topic),
+        Err(refused) => refused,
+    });
+    let mut topics: Vec<_> = described.collect();
     if request.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
 
-    let node_id = BrokerId(broker.node_id().0);
-    let node = MetadataResponseBroker::default()
-        .with_node_id(node_id)
-        .with_host(context.advertised.host.clone())
-        .with_port(context.advertised.port);
+    let brokers = nodes.listed().map(|(id, address)| {
+        MetadataResponseBroker::default()
+            .with_node_id(id)
+            .with_host(address.host.clone())
+            .with_port(address.port)
+    });
     let mut response = MetadataResponse::default()
-        .with_brokers(vec![node])
+        .with_brokers(brokers.collect())
         .with_cluster_id(Some(broker.cluster_id().to_owned().into()))
-        .with_controller_id(node_id)
+        .with_controller_id(nodes.controller())
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = CLUSTER_OPERATIONS;
@@ -41,11 +54,12 @@ pub(super) async fn answer(context: Context<'_>, request: MetadataRequest) -> Me
     response
 }
 
-async fn describe_asked(
+/// Each topic, or the answer that refuses it.
+async fn find_asked(
     context: &Context<'_>,
     mut asked: Vec<MetadataRequestTopic>,
     may_create: bool,
-) -> Vec<MetadataResponseTopic> {
+) -> Vec<Result<Arc<Topic>, MetadataResponseTopic>> {
     let broker = context.broker;
     for topic in &mut asked {
         // An id counts for more than a name. A reply's name may be null only from version 12.
@@ -55,7 +69,11 @@ async fn describe_asked(
         };
     }
     let asked = lookup::distinct(asked, |topic| (topic.name.clone(), topic.topic_id));
-    let mut found: Vec<Found> = asked.iter().map(|(topic, _)| find(broker, topic)).collect();
+    let topics = Topics::new(broker, ResponseError::LeaderNotAvailable);
+    let mut found = Vec::with_capacity(asked.len());
+    for (topic, _) in &asked {
+        found.push(find(&topics, topic).await);
+    }
 
     if may_create && broker.options().auto_create_topics {
         let mut creations = Vec::new();
@@ -70,23 +88,24 @@ async fn describe_asked(
         join_all(creations).await;
     }
 
-    let described = asked.into_iter().zip(found).map(|((asked, _), found)| match found {
-        Ok(topic) => describe(broker, &topic),
-        Err(error) => MetadataResponseTopic::default()
-            .with_error_code(error.code())
-            .with_name(asked.name)
-            .with_topic_id(asked.topic_id),
+    let outcomes = asked.into_iter().zip(found).map(|((asked, _), found)| {
+        found.map_err(|error| {
+            MetadataResponseTopic::default()
+                .with_error_code(error.code())
+                .with_name(asked.name)
+                .with_topic_id(asked.topic_id)
+        })
     });
-    described.collect()
+    outcomes.collect()
 }
 
-fn find(broker: &Broker, asked: &MetadataRequestTopic) -> Found {
+async fn find(topics: &Topics<'_>, asked: &MetadataRequestTopic) -> Found {
     match &asked.name {
         Some(name) if asked.topic_id.is_nil() => {
             check_topic_name(name).map_err(|error| errors::of_creation(&error))?;
-            lookup::by_name(broker, name)
+            topics.by_name(name).await
         }
-        _ => lookup::by_id(broker, asked.topic_id),
+        _ => topics.by_id(asked.topic_id).await,
     }
 }
 
@@ -99,21 +118,27 @@ async fn create(broker: &Broker, name: &str) -> Found {
     }
 }
 
-fn describe(broker: &Broker, topic: &Topic) -> MetadataResponseTopic {
+fn describe(broker: &Broker, nodes: &Nodes, topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(topic.name.clone().into())))
         .with_topic_id(topic.id.0)
-        .with_partitions(topic.partitions().map(|partition| describe_partition(broker, partition)).collect())
+        .with_partitions(
+            topic.partitions().map(|partition| describe_partition(broker, nodes, partition)).collect(),
+        )
 }
 
-fn describe_partition(broker: &Broker, partition: Partition) -> MetadataResponsePartition {
+fn describe_partition(broker: &Broker, nodes: &Nodes, partition: Partition) -> MetadataResponsePartition {
     let leadership = broker.leadership(partition);
-    let replicas: Vec<_> = leadership.replicas.iter().map(|node| BrokerId(node.0)).collect();
+    let leader = nodes.endpoint(leadership.leader).map(|leader| leader.id);
+    let id = |node: &NodeId| BrokerId(node.0);
     MetadataResponsePartition::default()
-        .with_error_code(leadership.leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0))
+        .with_error_code(leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0))
         .with_partition_index(partition.index())
-        .with_leader_id(BrokerId(leadership.leader.map_or(-1, |node| node.0)))
+        .with_leader_id(leader.unwrap_or(BrokerId(-1)))
         .with_leader_epoch(leadership.epoch.0)
-        .with_isr_nodes(replicas.clone())
-        .with_replica_nodes(replicas)
+        .with_replica_nodes(leadership.replicas.iter().map(id).collect())
+        .with_isr_nodes(leadership.in_step.iter().filter(|&&node| nodes.is_up(node)).map(id).collect())
+        .with_offline_replicas(
+            leadership.replicas.iter().filter(|&&node| !nodes.is_up(node)).map(id).collect(),
+        )
 }

@@ -15,6 +15,7 @@ mod group;
 mod init_producer_id;
 mod lookup;
 mod metadata;
+mod nodes;
 mod offsets;
 mod produce;
 mod reply;

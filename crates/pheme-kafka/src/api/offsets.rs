@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 use pheme_broker::{Broker, LeaderEpoch, TimedOffset, Timestamp};
 
-use super::lookup::{self, Found};
+use super::lookup::{self, Found, Topics};
 use super::{Context, errors};
 
 // Timestamps with a meaning of their own.
@@ -34,9 +34,10 @@ pub(super) async fn list(context: Context<'_>, request: ListOffsetsRequest) -> L
             *mentions.entry((&topic.name, partition.partition_index)).or_default() += 1;
         }
     }
+    let known = Topics::new(context.broker, ResponseError::NotLeaderOrFollower);
     let mut response = ListOffsetsResponse::default();
     for asked_topic in &request.topics {
-        let topic = lookup::by_name(context.broker, &asked_topic.name);
+        let topic = known.by_name(&asked_topic.name).await;
         let mut answers = ListOffsetsTopicResponse::default().with_name(asked_topic.name.clone());
         for asked in &asked_topic.partitions {
             // As in Kafka. It also keeps a small request from searching one log thousands of times.
@@ -71,13 +72,11 @@ async fn find_offset(
     asked: &ListOffsetsPartition,
 ) -> Result<Option<TimedOffset>, ResponseError> {
     let broker = context.broker;
-    let partition =
-        lookup::partition_in_epoch(broker, topic, asked.partition_index, asked.current_leader_epoch)?;
+    let (partition, epoch) =
+        lookup::led_partition(broker, topic, asked.partition_index, asked.current_leader_epoch)?;
     let untimed = |offset, epoch| Some(TimedOffset { offset, timestamp: Timestamp(-1), epoch });
     let found = match asked.timestamp {
-        LATEST => {
-            broker.bounds(partition).map(|bounds| untimed(bounds.end, broker.leadership(partition).epoch))
-        }
+        LATEST => broker.bounds(partition).map(|bounds| untimed(bounds.end, epoch)),
         // The first record's epoch would cost a read, and a client learns it from that record anyway.
         EARLIEST => broker.bounds(partition).map(|bounds| untimed(bounds.start, LeaderEpoch(-1))),
         MAX_TIMESTAMP if context.version >= MAX_TIMESTAMP_SINCE => {
@@ -93,19 +92,23 @@ pub(super) async fn for_leader_epoch(
     context: Context<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let topics = request.topics.into_iter().map(|asked| {
-        let topic = lookup::by_name(context.broker, &asked.topic);
+    let known = Topics::new(context.broker, ResponseError::NotLeaderOrFollower);
+    let mut response = OffsetForLeaderEpochResponse::default();
+    for asked in request.topics {
+        let topic = known.by_name(&asked.topic).await;
         let partitions = asked.partitions.iter().map(|asked| end_of_epoch(context.broker, &topic, asked));
-        OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()).with_topic(asked.topic)
-    });
-    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+        let answer = OffsetForLeaderTopicResult::default().with_partitions(partitions.collect());
+        response.topics.push(answer.with_topic(asked.topic));
+    }
+    response
 }
 
 fn end_of_epoch(broker: &Broker, topic: &Found, asked: &OffsetForLeaderPartition) -> EpochEndOffset {
-    let found = lookup::partition_in_epoch(broker, topic, asked.partition, asked.current_leader_epoch)
-        .and_then(|partition| {
+    let found = lookup::led_partition(broker, topic, asked.partition, asked.current_leader_epoch).and_then(
+        |(partition, _)| {
             broker.end_of_epoch(partition, LeaderEpoch(asked.leader_epoch)).map_err(errors::of_read)
-        });
+        },
+    );
     let answer = EpochEndOffset::default().with_partition(asked.partition);
     match found {
         Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),

@@ -3,21 +3,25 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use pheme_broker::batch::{Compression, Header};
-use pheme_broker::{Appended, Receipt};
+use pheme_broker::{Appended, Receipt, TopicId};
 use tracing::warn;
 
 use super::Context;
 use super::errors::{self, NO_TRANSACTIONS, Refusal};
-use super::lookup::{self, Found};
+use super::lookup::{self, Found, Topics};
+use super::nodes::Redirects;
 use super::reply::{Envelope, IntoReply, Reply};
 use crate::connection::Session;
 use crate::fault::Fault;
 
 const STORAGE_ERRORS_SINCE: i16 = 4;
 const ZSTD_SINCE: i16 = 7;
+const REDIRECTS_SINCE: i16 = 10;
 const TOPIC_IDS_SINCE: i16 = 13;
 
 pub(super) enum Outcome {
@@ -31,16 +35,17 @@ pub(super) async fn queue<'a>(
     request: ProduceRequest,
 ) -> impl Future<Output = Outcome> + use<'a> {
     let refusal = refuse_whole(&request);
+    let known = Topics::new(context.broker, ResponseError::NotLeaderOrFollower);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     let mut receipts = Vec::with_capacity(request.topic_data.iter().map(|t| t.partition_data.len()).sum());
     for asked in request.topic_data {
         let mut answer = TopicProduceResponse::default().with_topic_id(asked.topic_id);
         let topic = if context.version >= TOPIC_IDS_SINCE {
-            lookup::by_id(context.broker, asked.topic_id)
+            known.by_id(asked.topic_id).await
         } else {
             // A slice would keep the whole frame alive after its charge has ended.
             answer.name = TopicName(asked.name.as_str().to_owned().into());
-            lookup::by_name(context.broker, &asked.name)
+            known.by_name(&asked.name).await
         };
         answer.partition_responses.reserve_exact(asked.partition_data.len());
         for data in asked.partition_data {
@@ -67,9 +72,13 @@ async fn publish(
     topic: &Found,
     data: PartitionProduceData,
 ) -> Result<Receipt, Refusal> {
-    let partition = lookup::partition(topic, data.index).map_err(Refusal::unknown)?;
-    let topic = topic.as_ref().map_err(|error| Refusal::unknown(*error))?;
     let batch = data.records.unwrap_or_default();
+    let partition = lookup::partition(topic, data.index).map_err(|error| {
+        // The topic may be known by the time that the producer's next batch is read.
+        context.broker.note_refusal(&batch);
+        Refusal::unknown(error)
+    })?;
+    let topic = topic.as_ref().map_err(|error| Refusal::unknown(*error))?;
     if context.version < ZSTD_SINCE && Header::read(&batch).is_ok_and(|h| h.compression == Compression::Zstd)
     {
         return Err(Refusal::fixed(
@@ -94,7 +103,7 @@ async fn conclude(
     receipts: Vec<Result<Receipt, Refusal>>,
 ) -> Outcome {
     let mut receipts = receipts.into_iter();
-    let mut complaint = None;
+    let (mut complaint, mut is_misdirected) = (None, false);
     for topic in &mut topics {
         for (answer, receipt) in topic.partition_responses.iter_mut().zip(&mut receipts) {
             match appended(receipt).await {
@@ -103,14 +112,18 @@ async fn conclude(
                     answer.log_start_offset = appended.log_start.0;
                 }
                 Err(refusal) => {
-                    complaint.get_or_insert_with(|| {
+                    let is_elsewhere = refusal.error == ResponseError::NotLeaderOrFollower;
+                    is_misdirected |= is_elsewhere;
+                    // That is how a client learns of a new leader, and no cause for a line in the log.
+                    if complaint.is_none() && !(is_elsewhere && is_acknowledged) {
                         let name = if topic.name.is_empty() {
                             &topic.topic_id.to_string()
                         } else {
                             topic.name.as_str()
                         };
-                        format!("{} (topic {name:?}, partition {})", refusal.message, answer.index)
-                    });
+                        complaint =
+                            Some(format!("{} (topic {name:?}, partition {})", refusal.message, answer.index));
+                    }
                     answer.base_offset = -1;
                     answer.error_code = errors::for_client(refusal.error, version >= STORAGE_ERRORS_SINCE);
                     answer.error_message = refusal.into_message();
@@ -125,7 +138,32 @@ async fn conclude(
         session.node.metrics.count_refusal("produce");
         warn!(peer = %session.peer, "refused a batch: {complaint}");
     }
-    Outcome::Acknowledged(ProduceResponse::default().with_responses(topics))
+    let mut response = ProduceResponse::default().with_responses(topics);
+    if is_misdirected && version >= REDIRECTS_SINCE {
+        redirect(session, &mut response);
+    }
+    Outcome::Acknowledged(response)
+}
+
+fn redirect(session: &Session<'_>, response: &mut ProduceResponse) {
+    let (broker, mut redirects) = (&session.node.broker, Redirects::new(session));
+    for answers in &mut response.responses {
+        let topic = broker.topic(&answers.name).or_else(|| broker.topic_by_id(TopicId(answers.topic_id)));
+        for answer in answers.partition_responses.iter_mut().filter(|a| Redirects::are_due_for(a.error_code))
+        {
+            let partition = topic.as_ref().and_then(|topic| topic.partition(answer.index));
+            if let Some((id, epoch)) =
+                partition.and_then(|partition| redirects.add(&broker.leadership(partition)))
+            {
+                answer.current_leader =
+                    LeaderIdAndEpoch::default().with_leader_id(id).with_leader_epoch(epoch);
+            }
+        }
+    }
+    let endpoints = redirects.endpoints.into_iter().map(|(id, address)| {
+        NodeEndpoint::default().with_node_id(id).with_host(address.host).with_port(address.port)
+    });
+    response.node_endpoints = endpoints.collect();
 }
 
 async fn appended(receipt: Result<Receipt, Refusal>) -> Result<Appended, Refusal> {

@@ -10,7 +10,7 @@ use super::decode::decode;
 use super::reply::{Envelope, IntoReply, Reply};
 use super::{Api, Handler, Work};
 use crate::budget::Charge;
-use crate::connection::{Address, Frame, Session};
+use crate::connection::{Frame, Session};
 use crate::fault::Fault;
 use crate::limits::UNCHARGED_MAX_BYTES;
 
@@ -24,7 +24,6 @@ pub(crate) struct Context<'a> {
     /// Empty if the client sent none.
     pub(crate) client_id: StrBytes,
     pub(crate) peer: SocketAddr,
-    pub(crate) advertised: &'a Address,
     /// The budget of waits has no room for this request, so it should wait briefly if it can choose.
     pub(super) is_crowded: bool,
     pub(super) frame_bytes: usize,
@@ -124,7 +123,6 @@ impl<'a> Request<'a> {
             version,
             client_id: decoded.client_id,
             peer: session.peer,
-            advertised: &session.advertised,
             is_crowded: false,
             frame_bytes,
             session,

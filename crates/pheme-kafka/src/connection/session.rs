@@ -19,7 +19,8 @@ pub(crate) struct Session<'a> {
     alarm: Mutex<Option<Pin<Box<Sleep>>>>,
 }
 
-/// Where a client is told to find this node.
+/// Where a client is told to find a node.
+#[derive(Clone)]
 pub(crate) struct Address {
     pub(crate) host: StrBytes,
     pub(crate) port: i32,
@@ -52,6 +53,12 @@ impl Drop for Session<'_> {
 }
 
 impl Address {
+    /// Reads `HOST:PORT`. Kafka's messages carry an IPv6 host without its brackets.
+    pub(crate) fn parse(address: &str) -> Option<Self> {
+        let (host, port) = address.rsplit_once(':')?;
+        Some(Self { host: host.trim_matches(['[', ']']).to_owned().into(), port: port.parse().ok()? })
+    }
+
     fn choose(configured: Option<&(String, u16)>, local: SocketAddr) -> Self {
         let is_wildcard = |host: &str| host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified());
         let host = match configured {

@@ -126,6 +126,16 @@ impl Coordinator {
         (outcome, turn.effects)
     }
 
+    /// Drops groups as they are, with no effects.
+    pub(super) fn forget(&mut self, is_unwanted: impl Fn(&str) -> bool) {
+        for (id, slot) in self.groups.extract_if(.., |id, _| is_unwanted(id)) {
+            self.bytes -= charge(&id, &slot.group);
+            if let Some(alarm) = slot.alarm {
+                self.alarms.remove(&(alarm, id));
+            }
+        }
+    }
+
     /// When [`ring`](Self::ring) next has something to do.
     pub(super) fn next_alarm(&self) -> Option<Instant> {
         self.alarms.first().map(|&(at, _)| at)

@@ -10,11 +10,13 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
-use pheme_broker::{Fetched, Offset, Partition, ReadLimit};
+use pheme_broker::{Fetched, Offset, Partition, ReadLimit, TopicId};
 use tokio::time::Instant;
 
-use self::encode::{Records, TOPIC_IDS_SINCE};
-use super::{Context, errors, lookup};
+use self::encode::{Hints, Records, TOPIC_IDS_SINCE};
+use super::lookup::{self, Topics};
+use super::nodes::Redirects;
+use super::{Context, errors};
 use crate::budget::Charge;
 use crate::limits::{CROWDED_POLL_MAX, FETCH_MAX_BYTES, FETCH_SHRUNK_BYTES, UNCHARGED_MAX_BYTES};
 
@@ -49,31 +51,55 @@ pub(super) async fn answer(context: Context<'_>, request: FetchRequest) -> Recor
     if !(-1..=0).contains(&request.session_epoch) {
         return Records::refused(ResponseError::FetchSessionIdNotFound);
     }
-    let sources = locate(&context, &request.topics);
+    let sources = locate(&context, &request.topics).await;
     let mut reading = read(&context, &sources, size(request.max_bytes)).await;
     if !reading.is_final && reading.bytes < size(request.min_bytes) && request.max_wait_ms > 0 {
         reading = long_poll(&context, &request, &sources, reading).await;
     }
     let charge = (reading.bytes > UNCHARGED_MAX_BYTES).then_some(reading.charge);
-    Records { error: None, topics: request.topics, partitions: reading.partitions, charge }
+    let hints = redirect(&context, &request.topics, &reading.partitions);
+    Records { error: None, topics: request.topics, partitions: reading.partitions, hints, charge }
+}
+
+fn redirect(
+    context: &Context<'_>,
+    topics: &[FetchTopic],
+    outcomes: &[Result<Fetched, ResponseError>],
+) -> Hints {
+    let is_misdirected = |outcome: &Result<_, ResponseError>| {
+        outcome.as_ref().is_err_and(|error| Redirects::are_due_for(error.code()))
+    };
+    if !outcomes.iter().any(is_misdirected) {
+        return Hints::default();
+    }
+    let (broker, mut redirects) = (context.broker, Redirects::new(context.session));
+    let partitions = topics.iter().flat_map(|asked| {
+        let topic = broker.topic(&asked.topic).or_else(|| broker.topic_by_id(TopicId(asked.topic_id)));
+        asked.partitions.iter().map(move |asked| topic.as_ref()?.partition(asked.partition))
+    });
+    let leaders = partitions.zip(outcomes).map(|(partition, outcome)| {
+        redirects.add(&broker.leadership(partition.filter(|_| is_misdirected(outcome))?))
+    });
+    Hints { leaders: leaders.collect(), endpoints: redirects.endpoints }
 }
 
 fn size(bytes: i32) -> usize {
     usize::try_from(bytes).unwrap_or(0)
 }
 
-fn locate(context: &Context<'_>, topics: &[FetchTopic]) -> Vec<Source> {
+async fn locate(context: &Context<'_>, topics: &[FetchTopic]) -> Vec<Source> {
     let broker = context.broker;
+    let known = Topics::new(broker, ResponseError::NotLeaderOrFollower);
     let mut sources = Vec::with_capacity(topics.iter().map(|topic| topic.partitions.len()).sum());
     for asked in topics {
         let topic = if context.version >= TOPIC_IDS_SINCE {
-            lookup::by_id(broker, asked.topic_id)
+            known.by_id(asked.topic_id).await
         } else {
-            lookup::by_name(broker, &asked.topic)
+            known.by_name(&asked.topic).await
         };
         sources.extend(asked.partitions.iter().map(|asked| {
-            let partition =
-                lookup::partition_in_epoch(broker, &topic, asked.partition, asked.current_leader_epoch)?;
+            let (partition, _) =
+                lookup::led_partition(broker, &topic, asked.partition, asked.current_leader_epoch)?;
             let max_bytes = size(asked.partition_max_bytes);
             Ok(Cursor { partition, offset: Offset(asked.fetch_offset), max_bytes })
         }));
@@ -104,7 +130,7 @@ async fn read<'a>(context: &Context<'a>, sources: &[Source], max_bytes: usize) -
         // The first batch is exempt from the limits, or a large one would stop its consumer for good.
         let limit =
             ReadLimit { max_bytes: cursor.max_bytes.min(room_bytes), at_least_one: reading.bytes == 0 };
-        match context.broker.fetch(cursor.partition, cursor.offset, limit).await {
+        match context.broker.fetch_here(cursor.partition, cursor.offset, limit).await {
             Ok(fetched) => {
                 let (bytes, has_more) = (records_bytes(&fetched), stops_short(&fetched, cursor, limit));
                 // Trying to fill the last gap would cost a disk read for each remaining partition.
@@ -132,7 +158,7 @@ fn records_bytes(fetched: &Fetched) -> usize {
     fetched.batches.iter().map(|batch| batch.len()).sum()
 }
 
-/// Waits until `min_bytes` can be read, the time is up or the server stops.
+/// Waits until `min_bytes` can be read, the time is up, a leader changes or the server stops.
 ///
 /// It holds no records while it waits. It counts what arrives, and reads it all once there is enough.
 async fn long_poll<'a>(
@@ -153,7 +179,7 @@ async fn long_poll<'a>(
         let ends = move_to_ends(&mut tails, reading);
         let has_news = tokio::select! {
             biased;
-            () = context.broker.wait_for_records(&ends) => true,
+            () = context.broker.wait_for_records_here(&ends) => true,
             () = session.sleep_until(deadline) => false,
             () = session.stop.cancelled() => false,
         };

@@ -11,6 +11,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use pheme_broker::group::{Description, GroupState};
 
+use super::code;
 use crate::api::cluster::GROUP_OPERATIONS;
 use crate::api::{Context, lookup};
 
@@ -21,6 +22,7 @@ const DEAD: &str = "Dead";
 
 const NOT_FOUND_SINCE: i16 = 6;
 
+/// Only this node's groups, as in Kafka: clients ask every node.
 pub(in crate::api) async fn list(context: Context<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let mut response = ListGroupsResponse::default();
     if !passes(&request.types_filter, GROUP_TYPE) {
@@ -52,8 +54,9 @@ pub(in crate::api) async fn describe(
 ) -> DescribeGroupsResponse {
     let groups = lookup::distinct(request.groups, GroupId::clone).into_iter().map(|(id, _)| {
         let mut group = match context.broker.groups().describe(&id) {
-            Some(description) => described(description),
-            None => absent(context.version),
+            Ok(Some(description)) => described(description),
+            Ok(None) => absent(context.version),
+            Err(error) => DescribedGroup::default().with_error_code(code(&error)),
         };
         if request.include_authorized_operations {
             group.authorized_operations = GROUP_OPERATIONS;

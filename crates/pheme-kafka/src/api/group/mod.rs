@@ -19,7 +19,11 @@ fn caller<'a>(member_id: &'a str, instance_id: &'a Option<StrBytes>, generation:
 }
 
 fn code(error: &GroupError) -> i16 {
-    let error = match error {
+    of_group(error).code()
+}
+
+fn of_group(error: &GroupError) -> ResponseError {
+    match error {
         GroupError::InvalidGroupId => ResponseError::InvalidGroupId,
         GroupError::InvalidSessionTimeout => ResponseError::InvalidSessionTimeout,
         GroupError::InvalidProfile => ResponseError::InvalidRequest,
@@ -33,8 +37,8 @@ fn code(error: &GroupError) -> i16 {
         // The protocol has no code for this. Kafka gives the same when a group outgrows its record.
         GroupError::AssignmentsTooLarge => ResponseError::UnknownServerError,
         GroupError::Unavailable => ResponseError::CoordinatorNotAvailable,
-    };
-    error.code()
+        GroupError::NotCoordinator => ResponseError::NotCoordinator,
+    }
 }
 
 fn outcome_code(outcome: &Result<(), GroupError>) -> i16 {

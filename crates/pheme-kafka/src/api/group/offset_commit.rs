@@ -12,7 +12,7 @@ use pheme_broker::{Offset, Partition};
 
 use super::{caller, code};
 use crate::api::Context;
-use crate::api::lookup::{self, Found};
+use crate::api::lookup::{self, Found, Topics};
 
 const TOPIC_IDS_SINCE: i16 = 10;
 
@@ -23,13 +23,14 @@ pub(in crate::api) async fn queue(
     request: OffsetCommitRequest,
 ) -> impl Future<Output = OffsetCommitResponse> + use<> {
     let broker = context.broker;
+    let known = Topics::new(broker, ResponseError::CoordinatorLoadInProgress);
     let mut response = OffsetCommitResponse::default();
     let mut offsets = Vec::new();
     for asked in &request.topics {
         let topic = if context.version >= TOPIC_IDS_SINCE {
-            lookup::by_id(broker, asked.topic_id)
+            known.by_id(asked.topic_id).await
         } else {
-            lookup::by_name(broker, &asked.name)
+            known.by_name(&asked.name).await
         };
         let partitions = asked.partitions.iter().map(|asked| {
             let refusal = vet(&topic, asked).map(|offset| offsets.push(offset)).err();
