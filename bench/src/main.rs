@@ -2,14 +2,17 @@
 //!
 //! [`kafka`] holds one protocol's client, workloads and suite rows. Everything else is for any
 //! protocol: [`record`] and [`check`] make and verify content, [`measure`] takes the figures,
-//! [`suite`] runs servers in turn, and [`report`] prints.
+//! [`suite`] runs a [`server`] or a [`cluster`] in turn with a yardstick, and [`report`] and [`plot`] show
+//! the results.
 
 mod check;
+mod cluster;
 mod interrupt;
 mod kafka;
 mod limits;
 mod loopback;
 mod measure;
+mod plot;
 mod record;
 mod report;
 mod server;
@@ -56,6 +59,8 @@ fn main() -> Result<()> {
             Ok(())
         }
         Command::Mock(mock) => mock.serve(),
-        Command::Suite(suite) => suite.run(kafka::ROWS, format),
+        Command::Suite(suite) => {
+            suite.run(&[kafka::ROWS, kafka::CLUSTER_ROWS].concat(), kafka::LONG_ROWS, format)
+        }
     }
 }

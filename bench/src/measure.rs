@@ -3,6 +3,7 @@
 mod latency;
 mod pace;
 mod process;
+mod timeline;
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,8 @@ use anyhow::Result;
 
 pub(crate) use self::latency::percentiles;
 pub(crate) use self::pace::{Extent, Schedule};
-pub(crate) use self::process::Process;
+pub(crate) use self::process::Processes;
+pub(crate) use self::timeline::{BUCKET, Timeline};
 use crate::limits::{QUIET_AFTER, QUIET_BEFORE};
 
 /// Named values in the order they are shown. Each name ends in its unit.
@@ -19,19 +21,19 @@ pub(crate) type Figures = Vec<(&'static str, f64)>;
 /// Measures the work done between [`Meter::start`] and [`Meter::finish`].
 pub(crate) struct Meter {
     /// The server, if its process is known, with the CPU time it had used at the start.
-    server: Option<(Process, Duration)>,
+    server: Option<(Duration, Processes)>,
     client_cpu: Duration,
     started: Instant,
 }
 
 impl Meter {
     /// Lets the server finish its earlier work, then starts the clock.
-    pub(crate) fn start(server: Option<Process>) -> Result<Self> {
+    pub(crate) fn start(server: Option<Processes>) -> Result<Self> {
         let server = match server {
-            Some(process) => Some((process, process.cpu_once_quiet(QUIET_BEFORE)?)),
+            Some(server) => Some((server.cpu_once_quiet(QUIET_BEFORE)?, server)),
             None => None,
         };
-        Ok(Self { server, client_cpu: Process::own().cpu()?, started: Instant::now() })
+        Ok(Self { server, client_cpu: Processes::own().cpu()?, started: Instant::now() })
     }
 
     /// Stops the clock at once, and the count of the server's CPU when its background work is done.
@@ -43,9 +45,9 @@ impl Meter {
             ("elapsed_ms", milliseconds(elapsed)),
             ("messages_per_s", messages as f64 / elapsed.as_secs_f64()),
             throughput(messages * message_bytes as u64, elapsed),
-            ("client_cpu_per_message_us", per_message_us(Process::own().cpu()? - self.client_cpu)),
+            ("client_cpu_per_message_us", per_message_us(Processes::own().cpu()? - self.client_cpu)),
         ];
-        if let Some((server, cpu_at_start)) = self.server {
+        if let Some((cpu_at_start, server)) = self.server {
             let cpu = server.cpu_once_quiet(QUIET_AFTER)? - cpu_at_start;
             figures.push(("server_cpu_per_message_us", per_message_us(cpu)));
             figures.extend(server.memory()?);
@@ -55,7 +57,7 @@ impl Meter {
 }
 
 /// What a server costs while it is left alone for `span`.
-pub(crate) fn idle(server: Process, span: Duration) -> Result<Figures> {
+pub(crate) fn idle(server: Processes, span: Duration) -> Result<Figures> {
     let cpu_at_start = server.cpu_once_quiet(QUIET_BEFORE)?;
     let started = Instant::now();
     std::thread::sleep(span);

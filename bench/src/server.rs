@@ -5,10 +5,13 @@ use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use crate::interrupt;
@@ -16,6 +19,14 @@ use crate::limits::PATIENCE;
 
 const CONNECT_INTERVAL: Duration = Duration::from_micros(250);
 const LOG_LINES_SHOWN: usize = 10;
+
+/// Keeps the suite's servers away from the user's own secret, and so from the user's own nodes.
+static CLUSTER_SECRET: LazyLock<String> =
+    LazyLock::new(|| format!("{:032x}{:032x}", fastrand::u128(..), fastrand::u128(..)));
+
+pub(crate) fn free_address() -> Result<String> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.to_string())
+}
 
 /// A child process that accepts connections. Dropping it sends SIGKILL.
 pub(crate) struct Server {
@@ -38,6 +49,11 @@ impl Server {
 
     pub(crate) fn id(&self) -> u32 {
         self.child.id()
+    }
+
+    /// Returns at once, whatever the server makes of it.
+    pub(crate) fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill(Pid::from_raw(self.id().cast_signed()), signal)?)
     }
 
     fn spawn(command: &mut Command, address: String) -> Result<Self> {
@@ -87,13 +103,18 @@ impl Installation {
     }
 
     pub(crate) fn start(&self) -> Result<Server> {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.to_string();
+        self.start_with(&["--http", "off"])
+    }
+
+    pub(crate) fn start_with(&self, flags: &[&str]) -> Result<Server> {
+        let address = free_address()?;
         let log = File::options().create(true).append(true).open(self.log_path())?;
         let mut command = Command::new(&self.binary);
         command.arg("serve");
         command.arg("--data-dir").arg(self.folder.path().join("data"));
         command.arg("--key-file").arg(self.folder.path().join("key"));
-        command.args(["--kafka", &address, "--http", "off"]);
+        command.args(["--kafka", &address, "--peer", "127.0.0.1:0"]).args(flags);
+        command.env("PHEME_CLUSTER_SECRET", &*CLUSTER_SECRET);
         let mut server = Server::spawn(command.stdout(log.try_clone()?).stderr(log), address)?;
         server.wait_until_listening()?;
         Ok(server)

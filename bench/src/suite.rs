@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
 
+use crate::cluster::Cluster;
 use crate::interrupt;
 use crate::measure::Figures;
 use crate::report::{Comparison, Format, Runs};
@@ -24,8 +25,18 @@ pub(crate) struct Suite {
     /// Where the servers keep their data while they run: a disk with 15 GB free.
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     scratch_dir: PathBuf,
+    /// Draw goodput through the median run of `failover`.
+    #[arg(long, value_name = "FILE.svg")]
+    pub(crate) plot: Option<PathBuf>,
+    /// How long `steady` lasts.
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u32).range(1..))]
+    pub(crate) minutes: u32,
+    /// How much the new node of `catch-up` has to copy.
+    #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(1..))]
+    pub(crate) megabytes: u32,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Row {
     pub(crate) name: &'static str,
     pub(crate) about: &'static str,
@@ -33,8 +44,10 @@ pub(crate) struct Row {
 }
 
 impl Suite {
-    /// Prints each row as it ends. A row that fails does not stop the others.
-    pub(crate) fn run(&self, rows: &[Row], format: Format) -> Result<()> {
+    /// Prints each row as it ends. A row that fails does not stop the others. `long_rows` run only
+    /// when they are named.
+    pub(crate) fn run(&self, rows: &[Row], long_rows: &[Row], format: Format) -> Result<()> {
+        let rows = if self.only.is_empty() { rows } else { &[rows, long_rows].concat() };
         let names: Vec<&str> = rows.iter().map(|row| row.name).collect();
         if let Some(unknown) = self.only.iter().find(|name| !names.contains(&name.as_str())) {
             bail!("there is no row {unknown:?}; the rows are {}", names.join(", "));
@@ -66,6 +79,17 @@ impl Suite {
     /// Lends `work` a Pheme that has just started with no data.
     pub(crate) fn with_new_pheme(&self, work: impl FnOnce(&Server) -> Result<Figures>) -> Result<Figures> {
         self.with_installation(|installation| work(&installation.start()?))
+    }
+
+    /// Lends `work` a new cluster that has settled on `nodes` nodes.
+    pub(crate) fn with_cluster<T>(
+        &self,
+        nodes: usize,
+        work: impl FnOnce(&mut Cluster) -> Result<T>,
+    ) -> Result<T> {
+        let mut cluster = Cluster::new(&self.pheme, &self.scratch_dir);
+        let formed = (0..nodes).try_for_each(|_| cluster.grow()).and_then(|()| cluster.wait_until_balanced());
+        formed.and_then(|()| work(&mut cluster)).map_err(|error| cluster.explain(error))
     }
 
     /// Repeats a run that has no yardstick.

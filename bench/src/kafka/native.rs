@@ -58,6 +58,12 @@ impl Drop for Handle {
     }
 }
 
+/// One batch, or no records at all if the event was of another kind.
+pub(super) struct Acknowledged {
+    pub(super) partition: u32,
+    pub(super) records: u64,
+}
+
 pub(super) struct Producer(Handle);
 
 impl Producer {
@@ -99,15 +105,19 @@ impl Producer {
         }
     }
 
-    /// Waits up to `timeout` for one event, and returns how many records it acknowledges.
-    pub(super) fn poll(&mut self, timeout: Duration) -> Result<Option<u64>> {
-        // SAFETY: the invariant. The event is not null, and is not used once destroyed.
-        let (count, error) = unsafe {
+    /// Waits up to `timeout` for one event, and returns what it acknowledges.
+    pub(super) fn poll(&mut self, timeout: Duration) -> Result<Option<Acknowledged>> {
+        // SAFETY: the invariant. The event is not null, and neither it nor its first message, which it
+        // owns, is used once it is destroyed.
+        let (count, partition, error) = unsafe {
             let event = sys::rd_kafka_queue_poll(self.0.queue, timeout.as_millis() as c_int);
             if event.is_null() {
                 return Ok(None);
             }
-            let outcome = (sys::rd_kafka_event_message_count(event), sys::rd_kafka_event_error(event));
+            let count = sys::rd_kafka_event_message_count(event);
+            let partition =
+                sys::rd_kafka_event_message_next(event).as_ref().map_or(0, |first| first.partition);
+            let outcome = (count, partition, sys::rd_kafka_event_error(event));
             sys::rd_kafka_event_destroy(event);
             outcome
         };
@@ -115,7 +125,7 @@ impl Producer {
         if count > 0 && error != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR {
             return Err(self.failure(error.into()));
         }
-        Ok(Some(count as u64))
+        Ok(Some(Acknowledged { partition: partition.cast_unsigned(), records: count as u64 }))
     }
 
     fn failure(&self, code: RDKafkaErrorCode) -> anyhow::Error {

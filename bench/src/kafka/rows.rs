@@ -11,7 +11,7 @@ use super::writer::Writer;
 use super::{Target, Workload};
 use crate::check::Ledger;
 use crate::loopback;
-use crate::measure::{self, Figures, Process, milliseconds};
+use crate::measure::{self, Figures, Processes, milliseconds};
 use crate::report::Comparison;
 use crate::server::Server;
 use crate::suite::{Row, Suite};
@@ -72,10 +72,10 @@ const RECORDS_BEFORE_KILL: u64 = 1_000_000;
 /// A workload whose record settings suit a single write that is being timed.
 const PROBE: &str = "one-at-a-time --record-bytes 1024";
 /// A workload whose record settings suit filling a disk.
-const FILL: &str = "produce --record-bytes 1024";
+pub(super) const FILL: &str = "produce --record-bytes 1024";
 
 fn target(server: &Server) -> Target {
-    Target { pid: Some(server.id()), ..Target::at(&server.address) }
+    Target { pid: vec![server.id()], ..Target::at(&server.address) }
 }
 
 fn start_mock(workload: &Workload) -> Result<(Server, Target)> {
@@ -85,7 +85,7 @@ fn start_mock(workload: &Workload) -> Result<(Server, Target)> {
     Ok((server, target))
 }
 
-fn on_pheme(suite: &Suite, command_line: &str) -> Result<Figures> {
+pub(super) fn on_pheme(suite: &Suite, command_line: &str) -> Result<Figures> {
     suite.with_new_pheme(|server| Workload::parse(command_line)?.run(&target(server)))
 }
 
@@ -116,7 +116,7 @@ fn idle(suite: &Suite) -> Result<Comparison> {
     suite.alone(|| {
         suite.with_new_pheme(|server| {
             first_use(server, &target(server), &probe)?;
-            measure::idle(Process::new(server.id()), IDLE_SPAN)
+            measure::idle(Processes::new(&[server.id()]), IDLE_SPAN)
         })
     })
 }

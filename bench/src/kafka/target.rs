@@ -5,16 +5,16 @@ use clap::{Args, ValueEnum, value_parser};
 use rdkafka::ClientConfig;
 
 use crate::check::Coverage;
-use crate::measure::Process;
+use crate::measure::Processes;
 
 #[derive(Args)]
 pub(crate) struct Target {
     /// The server's Kafka listener.
     #[arg(long, value_name = "HOST:PORT")]
     pub(super) address: String,
-    /// The server's process, to report its CPU time and memory.
-    #[arg(long, global = true, value_parser = value_parser!(u32).range(1..))]
-    pub(super) pid: Option<u32>,
+    /// The server's process, or each node's, to report CPU time and memory.
+    #[arg(long, global = true, value_delimiter = ',', value_parser = value_parser!(u32).range(1..))]
+    pub(super) pid: Vec<u32>,
     /// Use this empty topic, instead of creating one and deleting it afterwards.
     #[arg(long, global = true)]
     pub(super) topic: Option<String>,
@@ -50,15 +50,15 @@ impl Target {
     pub(super) fn at(address: &str) -> Self {
         Self {
             address: address.to_owned(),
-            pid: None,
+            pid: Vec::new(),
             topic: None,
             verify: Verify::All,
             settings: Vec::new(),
         }
     }
 
-    pub(super) fn process(&self) -> Option<Process> {
-        self.pid.map(Process::new)
+    pub(super) fn process(&self) -> Option<Processes> {
+        (!self.pid.is_empty()).then(|| Processes::new(&self.pid))
     }
 
     /// The settings of every client, then `own`, then the user's.

@@ -36,9 +36,14 @@ impl Admin {
     }
 
     pub(super) fn create(&self, partitions: u32) -> Result<Topic> {
+        self.create_with(partitions, &[])
+    }
+
+    pub(super) fn create_with(&self, partitions: u32, settings: &[(&str, &str)]) -> Result<Topic> {
         let name = format!("bench-{:016x}", fastrand::u64(..));
         // A replication factor of -1 asks for the server's default.
         let request = NewTopic::new(&name, partitions.try_into()?, TopicReplication::Fixed(-1));
+        let request = settings.iter().fold(request, |request, (name, value)| request.set(name, value));
         let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
         let results = block_on(self.0.create_topics([&request], &options)).context(
             "cannot create a topic: check the address, or use --topic if the server lacks CreateTopics",

@@ -1,18 +1,22 @@
 //! An idempotent producer that stamps its records and counts their acknowledgements.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, value_parser};
 
 use super::Target;
-use super::native::Producer;
+use super::native::{Acknowledged, Producer};
 use super::topic::Topic;
 use crate::check::Ledger;
 use crate::interrupt;
 use crate::limits::{PATIENCE, POLL_INTERVAL, RECORD_MAX_BYTES};
+use crate::measure::{Schedule, Timeline};
 use crate::record::{STAMP_BYTES, Stamp};
+
+/// How many records are sent at full speed between looks at the clock and the acknowledgements.
+const STRIDE_RECORDS: u64 = 256;
 
 /// What is written, and how it is spread and batched.
 #[derive(Args)]
@@ -44,6 +48,8 @@ pub(super) struct Writer {
     counts: Vec<u64>,
     sent: u64,
     unacknowledged: u64,
+    /// Where acknowledgements are noted, if anywhere.
+    timeline: Option<Timeline>,
 }
 
 impl Writer {
@@ -62,7 +68,16 @@ impl Writer {
         producer.client().fetch_watermarks(&topic.name, 0, PATIENCE).context("cannot reach the topic")?;
         producer.client().fetch_metadata(Some(&topic.name), PATIENCE)?;
         let (record, counts) = (vec![0; records.record_bytes], vec![0; topic.partitions as usize]);
-        Ok(Self { producer, id, burst: records.burst, record, counts, sent: 0, unacknowledged: 0 })
+        Ok(Self {
+            producer,
+            id,
+            burst: records.burst,
+            record,
+            counts,
+            sent: 0,
+            unacknowledged: 0,
+            timeline: None,
+        })
     }
 
     /// Starts afresh on another topic, keeping the connection and the producer id.
@@ -93,6 +108,42 @@ impl Writer {
         self.flush()
     }
 
+    /// Sends at a fixed rate, or else at full speed, then waits until all is acknowledged and returns the
+    /// count. `remaining` is told how many records were sent, and answers how many more may be.
+    pub(super) fn stream(
+        &mut self,
+        rate_per_s: Option<f64>,
+        mut remaining: impl FnMut(u64) -> Result<u64>,
+    ) -> Result<u64> {
+        let (schedule, mut sent) = (rate_per_s.map(Schedule::starting_now), 0);
+        while let most @ 1.. = remaining(sent)? {
+            let stride = match schedule {
+                Some(schedule) => {
+                    schedule.wait_for(sent);
+                    1
+                }
+                None => STRIDE_RECORDS.min(most),
+            };
+            (0..stride).try_for_each(|_| self.send())?;
+            sent += stride;
+            self.collect()?;
+        }
+        self.flush()?;
+        Ok(sent)
+    }
+
+    /// Streams for as long as `goes_on`, which is told the time so far, and notes each acknowledgement.
+    pub(super) fn stream_timed(
+        &mut self,
+        rate_per_s: Option<f64>,
+        mut goes_on: impl FnMut(Duration) -> Result<bool>,
+    ) -> Result<Timeline> {
+        let started = Instant::now();
+        self.timeline = Some(Timeline::new(started, self.counts.len()));
+        self.stream(rate_per_s, |_| Ok(if goes_on(started.elapsed())? { u64::MAX } else { 0 }))?;
+        Ok(self.timeline.take().expect("it was set above"))
+    }
+
     /// Takes in the acknowledgements that have come, without waiting.
     pub(super) fn collect(&mut self) -> Result<()> {
         while self.poll(Duration::ZERO)? {}
@@ -120,8 +171,13 @@ impl Writer {
 
     fn poll(&mut self, timeout: Duration) -> Result<bool> {
         interrupt::check()?;
-        let acknowledged = self.producer.poll(timeout)?;
-        self.unacknowledged -= acknowledged.unwrap_or(0);
-        Ok(acknowledged.is_some())
+        let Some(Acknowledged { partition, records }) = self.producer.poll(timeout)? else {
+            return Ok(false);
+        };
+        self.unacknowledged -= records;
+        if let Some(timeline) = self.timeline.as_mut().filter(|_| records > 0) {
+            timeline.note(Instant::now(), partition, records);
+        }
+        Ok(true)
     }
 }

@@ -10,10 +10,7 @@ use crate::kafka::Target;
 use crate::kafka::reader::verify;
 use crate::kafka::topic::Topic;
 use crate::kafka::writer::{Records, Writer};
-use crate::measure::{Extent, Figures, Meter, Schedule, percentiles};
-
-/// How many records are sent between looks at the clock and the acknowledgements.
-const STRIDE_RECORDS: u64 = 256;
+use crate::measure::{Extent, Figures, Meter, percentiles};
 
 #[derive(Args)]
 pub(crate) struct Produce {
@@ -33,21 +30,9 @@ impl Produce {
     pub(super) fn run(&self, target: &Target, topic: &Topic) -> Result<Figures> {
         let rate_per_s = self.rate.map(|rate| f64::from(rate) / f64::from(self.producers));
         measure(target, topic, &self.records, self.extent, self.producers, |writer, extent| {
-            let (started, mut sent) = (Instant::now(), 0);
-            let schedule = rate_per_s.map(Schedule::starting_now);
-            while !extent.is_over(started, sent) {
-                let stride = match schedule {
-                    Some(schedule) => {
-                        schedule.wait_for(sent);
-                        1
-                    }
-                    None => STRIDE_RECORDS.min(extent.remaining(sent)),
-                };
-                (0..stride).try_for_each(|_| writer.send())?;
-                sent += stride;
-                writer.collect()?;
-            }
-            writer.flush()?;
+            let started = Instant::now();
+            let remaining = |sent| Ok(if extent.is_over(started, sent) { 0 } else { extent.remaining(sent) });
+            let sent = writer.stream(rate_per_s, remaining)?;
             Ok(Progress { acknowledged: sent, latencies: Vec::new() })
         })
     }
