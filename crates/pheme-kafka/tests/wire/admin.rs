@@ -16,33 +16,33 @@ use uuid::Uuid;
 use crate::support::*;
 
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(crate) const BROKER: i8 = 4;
 const SET_ON_TOPIC: i8 = 1;
 const SET_AT_START: i8 = 4;
 const DEFAULT: i8 = 5;
 
-fn new_topic(topic: &str) -> CreatableTopic {
+pub(crate) fn new_topic(topic: &str) -> CreatableTopic {
     CreatableTopic::default().with_name(name(topic)).with_num_partitions(-1).with_replication_factor(-1)
 }
 
-fn with_setting(topic: CreatableTopic, key: &str, value: Option<&'static str>) -> CreatableTopic {
+pub(crate) fn with_setting(topic: CreatableTopic, key: &str, value: Option<&'static str>) -> CreatableTopic {
     let setting =
         CreatableTopicConfig::default().with_name(key.to_owned().into()).with_value(value.map(Into::into));
     topic.with_configs(vec![setting])
 }
 
-fn placed(topic: CreatableTopic, indexes: &[i32], node: i32) -> CreatableTopic {
+pub(crate) fn placed(topic: CreatableTopic, indexes: &[i32], node: i32) -> CreatableTopic {
     let assignment = CreatableReplicaAssignment::default().with_broker_ids(vec![BrokerId(node)]);
     topic.with_assignments(
         indexes.iter().map(|index| assignment.clone().with_partition_index(*index)).collect(),
     )
 }
 
-fn create_request(topics: impl IntoIterator<Item = CreatableTopic>) -> CreateTopicsRequest {
+pub(crate) fn create_request(topics: impl IntoIterator<Item = CreatableTopic>) -> CreateTopicsRequest {
     CreateTopicsRequest::default().with_topics(topics.into_iter().collect())
 }
 
-fn describe_request(resources: &[(i8, &str)]) -> DescribeConfigsRequest {
+pub(crate) fn describe_request(resources: &[(i8, &str)]) -> DescribeConfigsRequest {
     let resources = resources.iter().map(|(kind, resource)| {
         DescribeConfigsResource::default()
             .with_resource_type(*kind)

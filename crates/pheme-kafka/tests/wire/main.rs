@@ -2,6 +2,7 @@
 
 mod admin;
 mod bad_input;
+mod cluster;
 mod connections;
 mod fetch;
 mod groups;

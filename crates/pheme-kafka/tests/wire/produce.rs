@@ -136,11 +136,11 @@ async fn a_failure_without_acknowledgements_closes_the_connection_after_earlier_
     assert!(matches!(&warnings[..], [line] if line.contains("acks=0")), "{warnings:?}");
 }
 
-fn idempotent() -> InitProducerIdRequest {
+pub(crate) fn idempotent() -> InitProducerIdRequest {
     InitProducerIdRequest::default().with_transactional_id(None)
 }
 
-fn sequenced(id: i64, epoch: i16, base_sequence: i32, value: &str) -> Bytes {
+pub(crate) fn sequenced(id: i64, epoch: i16, base_sequence: i32, value: &str) -> Bytes {
     fill(Builder::new(Compression::None).producer(Producer { id, epoch, base_sequence }), &[value])
 }
 

@@ -1,5 +1,6 @@
 //! Consumer groups. The protocol's corners are tested in virtual time, beside the state machine.
 
+mod cluster;
 mod inspect;
 mod membership;
 mod offsets;

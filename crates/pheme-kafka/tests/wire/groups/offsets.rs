@@ -13,7 +13,7 @@ fn nothing_for(index: i32) -> Entry {
 }
 
 /// Fetches some partitions of one topic, or else everything, in any version.
-async fn fetch(client: &mut Client, version: i16, asked: Option<(&Topic, &[i32])>) -> Vec<Entry> {
+pub(super) async fn fetch(client: &mut Client, version: i16, asked: Option<(&Topic, &[i32])>) -> Vec<Entry> {
     macro_rules! entries {
         ($topics:expr) => {{
             let partitions = $topics.into_iter().flat_map(|topic| topic.partitions);

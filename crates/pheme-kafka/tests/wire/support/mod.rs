@@ -1,6 +1,7 @@
 //! A server to test, a typed client, and shorthands for common requests.
 
 mod client;
+mod cluster;
 mod log;
 mod messages;
 mod server;
@@ -8,6 +9,7 @@ mod server;
 use std::time::Duration;
 
 pub(crate) use self::client::{Client, announcing, frame, framed};
+pub(crate) use self::cluster::TestCluster;
 pub(crate) use self::log::take_warnings;
 pub(crate) use self::messages::*;
 pub(crate) use self::server::TestServer;
@@ -20,10 +22,18 @@ pub(crate) async fn in_time<T>(work: impl Future<Output = T>) -> T {
 }
 
 pub(crate) async fn eventually(mut is_so: impl AsyncFnMut() -> bool) {
+    until(async || is_so().await.then_some(())).await;
+}
+
+/// Tries until there is an outcome.
+pub(crate) async fn until<T>(mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
     in_time(async {
-        while !is_so().await {
-            tokio::time::sleep(Duration::from_millis(2)).await;
+        loop {
+            match attempt().await {
+                Some(outcome) => return outcome,
+                None => tokio::time::sleep(Duration::from_millis(2)).await,
+            }
         }
     })
-    .await;
+    .await
 }

@@ -37,9 +37,18 @@ impl TestServer {
     }
 
     async fn open(disk: TestDisk, options: BrokerOptions, kafka: KafkaOptions) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        Self::open_on(listener, disk, options, kafka).await
+    }
+
+    pub(super) async fn open_on(
+        listener: TcpListener,
+        disk: TestDisk,
+        options: BrokerOptions,
+        kafka: KafkaOptions,
+    ) -> Self {
         log::capture();
         let broker = Broker::open(StoreSetup::in_memory(&disk), options).await.unwrap();
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let address = listener.local_addr().unwrap();
         let server = KafkaServer::new(broker.clone(), kafka);
         let mut registry = Registry::default();
