@@ -45,7 +45,7 @@ pub struct Profile {
 pub(crate) struct Member {
     #[prost(message, required, tag = 1)]
     pub(crate) profile: Profile,
-    /// It is removed once no group has it.
+    /// It is removed once no group counts on it.
     #[prost(bool, tag = 2)]
     pub(crate) is_leaving: bool,
 }
@@ -171,11 +171,8 @@ impl Directory {
     /// The voters and learners that a group should have.
     pub(crate) fn wanted_members(&self, group: usize) -> Vec<CopyId> {
         match &self.groups[group] {
-            Placement { is_everywhere: true, .. } => self
-                .staying(Role::Full)
-                .chain(self.staying(Role::Tiebreaker))
-                .map(|node| node.copy(0))
-                .collect(),
+            // A node that is leaving must follow the directory until it has handed everything on.
+            Placement { is_everywhere: true, .. } => self.members().map(|(node, _)| node.copy(0)).collect(),
             placement => placement.copies.clone(),
         }
     }
@@ -230,8 +227,9 @@ impl Directory {
             placement.settled_in = version;
             placement.former.clear();
         }
-        if self.is_settled() {
-            self.members.retain(|_, member| !member.is_leaving);
+        if self.is_settled() && self.members.extract_if(.., |_, member| member.is_leaving).count() > 0 {
+            // The groups that are everywhere still have them as learners.
+            self.version += 1;
         }
     }
 
