@@ -1,6 +1,6 @@
 //! Spreading copies and leaders evenly over the nodes, while moving as few copies as possible.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Directory, Role};
 use crate::NodeId;
@@ -81,21 +81,44 @@ fn spread_copies(groups: &mut [Vec<NodeId>], nodes: &[NodeId], count: usize) {
 /// Puts each group's leader first. Neighbouring groups get different leaders where they can, since a
 /// topic's partitions go to neighbouring shards.
 fn spread_leaders(groups: &mut [Vec<NodeId>]) {
-    let led = |groups: &[Vec<NodeId>], node| groups.iter().filter(|holders| holders[0] == node).count();
     for group in 0..groups.len() {
         let (before, rest) = groups.split_at_mut(group);
         let previous = before.last().map(|holders| holders[0]);
         rest[0].sort_by_key(|&node| (led(before, node), Some(node) == previous, node));
     }
-    let improvement = |groups: &[Vec<NodeId>]| {
-        groups.iter().enumerate().find_map(|(group, holders)| {
-            let idler = holders.iter().position(|&node| led(groups, node) + 1 < led(groups, holders[0]))?;
-            Some((group, idler))
+    let mut relieve_any = || {
+        (0..groups.len()).any(|group| {
+            let leader = groups[group][0];
+            pass_on_a_lead(groups, leader, led(groups, leader), &mut BTreeSet::from([leader]))
         })
     };
-    while let Some((group, idler)) = improvement(groups) {
-        groups[group].swap(0, idler);
+    while relieve_any() {}
+}
+
+fn led(groups: &[Vec<NodeId>], node: NodeId) -> usize {
+    groups.iter().filter(|holders| holders[0] == node).count()
+}
+
+/// Has `from` give one group to a node that then still leads fewer than `limit`, or that can in turn give one on.
+fn pass_on_a_lead(
+    groups: &mut [Vec<NodeId>],
+    from: NodeId,
+    limit: usize,
+    tried: &mut BTreeSet<NodeId>,
+) -> bool {
+    for group in 0..groups.len() {
+        for place in 1..groups[group].len() {
+            let to = groups[group][place];
+            if groups[group][0] == from
+                && tried.insert(to)
+                && (led(groups, to) + 1 < limit || pass_on_a_lead(groups, to, limit, tried))
+            {
+                groups[group].swap(0, place);
+                return true;
+            }
+        }
     }
+    false
 }
 
 #[cfg(test)]
