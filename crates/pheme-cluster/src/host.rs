@@ -18,7 +18,7 @@ use crate::raft::log_store::LogStore;
 use crate::raft::network::Clients;
 use crate::raft::replica::Replica;
 use crate::raft::state_machine::StateMachine;
-use crate::raft::{self, Metrics, Raft, Types};
+use crate::raft::{self, Metrics, Raft, Runtime, Types};
 use crate::{Leadership, Term};
 
 pub(crate) struct Host {
@@ -63,9 +63,8 @@ impl Host {
         let group = self.replica.group;
         let (tenant, stopping, tenants) = Tenant::new(node, group);
         let (log_store, machine) = (LogStore(tenant.clone()), StateMachine(tenant));
-        let raft =
-            Raft::new(copy, raft::config(), Clients { node: node.clone(), group }, log_store, machine).await;
-        let raft = raft.map_err(|error| halted(group, error))?;
+        let raft = Raft::new(copy, raft::config(), Clients { node: node.clone(), group }, log_store, machine);
+        let raft = Runtime::scope(fastrand::u64(..), raft).await.map_err(|error| halted(group, error))?;
         let (mut changes, changed) = (raft.server_metrics(), node.changed.clone());
         tokio::spawn(async move {
             while changes.changed().await.is_ok() {

@@ -11,7 +11,7 @@ use pheme_broker::group::Committed;
 use pheme_broker::{Broker, Offset};
 use pheme_storage::TestDisk;
 
-use crate::support::{Row, Stream, batch_of, new_topic, tiny, try_open};
+use crate::support::{Row, Stream, batch_of, new_topic, seeds, tiny, try_open};
 
 const ROUNDS: usize = 18;
 const STREAMS: [(&str, i32); 5] =
@@ -181,11 +181,6 @@ fn survive_each(seed: u64, fault: impl Fn(&TestDisk, u64)) -> Outcome<u64> {
         }
     }
     unreachable!("the workload ends")
-}
-
-/// One by default. `PHEME_TEST_SEEDS=100` runs a hundred.
-fn seeds() -> std::ops::Range<u64> {
-    0..std::env::var("PHEME_TEST_SEEDS").map_or(1, |count| count.parse().unwrap())
 }
 
 #[test]

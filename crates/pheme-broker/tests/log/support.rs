@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use pheme_broker::batch::{self, Builder, Compression, Producer};
 use pheme_broker::{
-    Appended, Broker, BrokerOptions, Clock, NewTopic, Offset, OpenError, Partition, PublishError, ReadError,
-    ReadLimit, Timestamp, Topic, TopicConfig,
+    Appended, Broker, BrokerOptions, Clock, Fetched, NewTopic, Offset, OpenError, Partition, PublishError,
+    ReadError, ReadLimit, Timestamp, Topic, TopicConfig,
 };
 use pheme_storage::{Disk, StoreOptions, StoreSetup, TestDisk};
 use tokio::time::Instant;
@@ -71,7 +71,6 @@ impl Stream {
 
     /// Reads from `from` to the end in fetches of `max_bytes`, as a consumer would.
     pub(crate) async fn try_read(&self, mut from: i64, max_bytes: usize) -> Result<Vec<Row>, ReadError> {
-        let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
         let mut rows = Vec::new();
         while from < self.bounds().1 {
             let fetched = self
@@ -81,16 +80,7 @@ impl Stream {
             let bytes: usize = fetched.batches.iter().map(|batch| batch.len()).sum();
             assert!(bytes <= max_bytes || fetched.batches.len() == 1);
             let before = rows.len();
-            for stored in &fetched.batches {
-                let each = |record: batch::Record<'_>| {
-                    let offset = stored.base_offset().0 + i64::from(record.offset_delta);
-                    rows.extend(
-                        (offset >= from).then(|| (offset, text(record.key.unwrap()), record.value.map(text))),
-                    );
-                    ControlFlow::Continue(())
-                };
-                batch::for_each_record(&stored.to_vec(), each).unwrap();
-            }
+            rows.extend(rows_of(&fetched).into_iter().filter(|row| row.0 >= from));
             assert!(rows.len() > before, "a fetch at {from}, before the end, gave no record");
             from = rows.last().unwrap().0 + 1;
         }
@@ -104,6 +94,20 @@ impl Stream {
     pub(crate) async fn offsets(&self) -> Vec<i64> {
         self.read_all().await.into_iter().map(|(offset, ..)| offset).collect()
     }
+}
+
+pub(crate) fn rows_of(fetched: &Fetched) -> Vec<Row> {
+    let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
+    let mut rows = Vec::new();
+    for stored in &fetched.batches {
+        let each = |record: batch::Record<'_>| {
+            let offset = stored.base_offset().0 + i64::from(record.offset_delta);
+            rows.push((offset, text(record.key.unwrap()), record.value.map(text)));
+            ControlFlow::Continue(())
+        };
+        batch::for_each_record(&stored.to_vec(), each).unwrap();
+    }
+    rows
 }
 
 /// A batch of (timestamp, key, value).
@@ -130,4 +134,9 @@ pub(crate) fn files(disk: &TestDisk, prefix: &str) -> Vec<(String, u64)> {
 
 pub(crate) fn segment_bytes(disk: &TestDisk) -> u64 {
     files(disk, "segment-").iter().map(|(_, size)| size).sum()
+}
+
+/// One by default. `PHEME_TEST_SEEDS=100` runs a hundred.
+pub(crate) fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("PHEME_TEST_SEEDS").map_or(1, |count| count.parse().unwrap())
 }

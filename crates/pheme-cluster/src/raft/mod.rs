@@ -12,15 +12,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use openraft::rt::deterministic_rng::DeterministicRng;
 use openraft::type_config::alias::{EntryOf, LogIdOf, MembershipOf, SnapshotMetaOf, SnapshotOf, VoteOf};
-use openraft::{Config, EmptyNode, EntryPayload, SnapshotPolicy};
+use openraft::{Config, EmptyNode, EntryPayload, SnapshotPolicy, TokioRuntime};
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::limits::{ELECTION_TIMEOUT_MAX, ELECTION_TIMEOUT_MIN, HEARTBEAT_INTERVAL};
 
-openraft::declare_raft_types!(pub(crate) Types: D = Payload, R = (), Node = EmptyNode);
+/// Tokio, with election time-outs drawn from a seed that each group is given, so that a simulation can set them.
+pub(crate) type Runtime = DeterministicRng<TokioRuntime>;
+
+openraft::declare_raft_types!(pub(crate) Types: D = Payload, R = (), Node = EmptyNode, AsyncRuntime = Runtime);
 
 pub(crate) type Raft = openraft::Raft<Types, state_machine::StateMachine>;
 pub(crate) type Metrics = openraft::RaftMetrics<Types>;

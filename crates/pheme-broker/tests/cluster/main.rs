@@ -1,0 +1,18 @@
+//! Clusters of real brokers on a simulated network, on test disks and in virtual time.
+//!
+//! `PHEME_TEST_SEEDS=100` runs a hundred random histories, `PHEME_TEST_SEED=7` starts every test from
+//! that seed, and `PHEME_TEST_LOG=pheme=debug` shows what the nodes log.
+
+mod catching_up;
+mod failover;
+mod load;
+mod membership;
+mod network;
+mod node;
+mod random;
+mod strangers;
+#[expect(dead_code, reason = "the log's tests use the rest")]
+#[path = "../log/support.rs"]
+mod support;
+mod two_nodes;
+mod world;

@@ -1,0 +1,133 @@
+use std::time::Duration;
+
+use pheme_broker::cluster::{AdminError, Status};
+use pheme_broker::{NodeId, OpenError, Stop};
+
+use crate::load::Load;
+use crate::node::Exit;
+use crate::support::{Stream, segment_bytes};
+use crate::world::World;
+
+fn add(world: &mut World, machine: usize) -> Result<NodeId, AdminError> {
+    let address = world[machine].address();
+    world.on(1, async move |broker| broker.cluster().add(&address).await)
+}
+
+/// How many shards each node has a copy of, and how many it leads.
+fn shares(status: &Status) -> Vec<(usize, usize)> {
+    let shards = || status.groups.iter().filter(|group| group.shard.is_some());
+    let share = |id| {
+        let copies = shards().filter(|group| group.copies.iter().any(|copy| copy.node == id)).count();
+        (copies, shards().filter(|group| group.leader == Some(id)).count())
+    };
+    status.nodes.iter().map(|node| share(node.id)).collect()
+}
+
+#[test]
+fn a_node_with_data_grows_to_three_by_join_and_by_add() {
+    let mut world = World::new(3);
+    world.form(1);
+    let load = Load::start(&mut world);
+    world.pass(Duration::from_secs(2));
+
+    world.join(2, 1);
+    world.ready(2);
+    world.start(3);
+    world.ready(3);
+    assert_eq!(add(&mut world, 3), Ok(NodeId(3)));
+    assert_eq!(add(&mut world, 3), Ok(NodeId(3)));
+
+    assert_eq!(shares(&world.settle(&[1, 2, 3])), [(3, 1); 3]);
+    world.leave_only(3);
+    load.finish(&mut world, 3);
+}
+
+#[test]
+fn nodes_that_all_start_at_once_form_one_cluster() {
+    let mut world = World::new(4);
+
+    (2..=4).for_each(|machine| world.join(machine, 1));
+    world.start(1);
+
+    world.settle(&[1, 2, 3, 4]);
+    Load::start(&mut world).finish(&mut world, 4);
+}
+
+#[test]
+fn a_node_with_data_is_refused_and_keeps_it() {
+    let mut world = World::new(2);
+    world.form(1);
+    world.start(2);
+    world.ready(2);
+    world.on(2, async |broker| Stream::create(&broker, "own", &[]).await.put("key", Some("value")).await);
+
+    assert_eq!(add(&mut world, 2), Err(AdminError::NotFresh(world[2].address())));
+    world.crash(2);
+    world.join(2, 1);
+    assert!(matches!(world.exit(2), Exit::NotOpened(OpenError::NotFresh)));
+
+    world.configure(2, |options| options.join = None);
+    world.start(2);
+    world.ready(2);
+    assert_eq!(world.read(2, "own"), [(0, "key".to_owned(), Some("value".to_owned()))]);
+    world.settle(&[1]);
+}
+
+#[test]
+fn five_nodes_share_copies_and_leaders_and_dropped_copies_free_their_disk() {
+    let mut world = World::new(5);
+    world[1].options.borrow_mut().shards = 5;
+    world.form(3);
+    let load = Load::start(&mut world);
+    world.pass(Duration::from_secs(3));
+    load.finish(&mut world, 1);
+    let held = |world: &mut World, machine: usize| {
+        world.on(machine, async |broker| broker.cluster().checkpoint().await).unwrap();
+        segment_bytes(&world[machine].disk.borrow())
+    };
+    let before = [1, 2, 3].map(|machine| held(&mut world, machine));
+
+    (4..=5).for_each(|machine| world.join(machine, 2));
+
+    assert_eq!(shares(&world.settle(&[1, 2, 3, 4, 5])), [(3, 1); 5]);
+    world.until("the old nodes have freed disk", |world| {
+        (1..)
+            .zip(before)
+            .all(|(machine, before)| segment_bytes(&world[machine].disk.borrow()) < before * 4 / 5)
+    });
+    load.check(&mut world, 5);
+}
+
+#[test]
+fn a_live_node_is_drained_and_a_dead_one_dropped() {
+    let mut world = World::cluster_of(5);
+    let load = Load::start(&mut world);
+
+    world.remove(1, 1);
+    assert!(matches!(world.exit(1), Exit::Stopped(Stop::Removed)));
+    world.settle(&[2, 3, 4, 5]);
+    world.crash(2);
+    load.goes_on(&mut world);
+    world.remove(2, 3);
+    assert_eq!(shares(&world.settle(&[3, 4, 5])), [(3, 1); 3]);
+
+    for machine in [1, 2] {
+        world.start(machine);
+        assert!(matches!(world.exit(machine), Exit::Stopped(Stop::Removed)));
+    }
+    load.finish(&mut world, 3);
+}
+
+#[test]
+fn a_single_copy_moves_to_a_new_node_and_back() {
+    let mut world = World::new(3);
+    world.configure(1, |options| options.replication_factor = 1);
+    world.form(1);
+    let load = Load::start(&mut world);
+
+    (2..=3).for_each(|machine| world.join(machine, 1));
+    assert_eq!(shares(&world.settle(&[1, 2, 3])), [(1, 1); 3]);
+    world.leave_only(1);
+
+    load.finish(&mut world, 1);
+}
