@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all, try_join_all};
@@ -116,6 +117,18 @@ impl Cluster {
     /// Whether a node has been heard from lately.
     pub fn is_up(&self, node: NodeId) -> bool {
         self.node.view.is_up(node)
+    }
+
+    /// Whether a node has gone down within this time.
+    pub fn fell_within(&self, node: NodeId, span: Duration) -> bool {
+        self.node.view.fell_at(node).is_some_and(|at| at.elapsed() < span)
+    }
+
+    /// Whether this node hears from a majority of the nodes, itself included.
+    pub fn hears_majority(&self) -> bool {
+        let members: Vec<_> = self.node.directory.machine().members().map(|(id, _)| id).collect();
+        let is_heard = |&&id: &&NodeId| id == self.node_id() || self.is_up(id);
+        members.iter().filter(is_heard).count() * 2 > members.len()
     }
 
     /// How many copies of each shard the cluster keeps, given enough nodes.

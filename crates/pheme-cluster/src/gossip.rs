@@ -59,6 +59,8 @@ struct Heard {
 pub(crate) struct View {
     /// The latest report of each node that is up, this one included.
     heard: Mutex<BTreeMap<NodeId, Heard>>,
+    /// When each node was last found to be down.
+    fell_at: Mutex<BTreeMap<NodeId, Instant>>,
     /// Changes when this node has news that should not wait for the next round.
     news: watch::Sender<()>,
 }
@@ -66,6 +68,10 @@ pub(crate) struct View {
 impl View {
     pub(crate) fn is_up(&self, node: NodeId) -> bool {
         self.heard.lock().contains_key(&node)
+    }
+
+    pub(crate) fn fell_at(&self, node: NodeId) -> Option<Instant> {
+        self.fell_at.lock().get(&node).copied()
     }
 
     pub(crate) fn can_lead(&self, node: NodeId) -> bool {
@@ -133,6 +139,7 @@ pub(crate) fn refresh(node: &Node, horizon: impl Fn(usize) -> u64) {
     let down: Vec<_> = view.heard.lock().extract_if(.., is_silent).collect();
     for (id, _) in down {
         tracing::warn!(node = %id, "a node is down");
+        view.fell_at.lock().insert(id, Instant::now());
         node.drop_links(Some(id));
     }
     let copies = node.hosts.iter().map(|host| report_on(node, host, horizon(host.replica.group))).collect();

@@ -75,6 +75,9 @@ pub(crate) const STALLED_MAX_INTERVALS: usize = 60;
 pub(crate) const CROWDED_POLL_MAX: Duration = Duration::from_millis(100);
 /// How long a request waits to hear from the cluster whether a topic has just been created.
 pub(crate) const CATCH_UP_MAX: Duration = Duration::from_millis(250);
+/// How long a node stays in Metadata once it is down. When one answer both drops a broker and moves
+/// its partitions, librdkafka forgets their new leaders, and asks again only a second later.
+pub(crate) const LISTED_AFTER_FALL: Duration = Duration::from_secs(3);
 /// Silence after which TCP probes whether the client's machine is still there.
 pub(crate) const KEEPALIVE_TIME: Duration = Duration::from_secs(300);
 /// The pause after a failed `accept`, which would otherwise fail again at once.

@@ -7,6 +7,7 @@ use kafka_protocol::messages::BrokerId;
 use pheme_broker::{Leadership, NodeId};
 
 use crate::connection::{Address, Session};
+use crate::limits::LISTED_AFTER_FALL;
 
 /// The key of a node's address in its profile.
 const PROTOCOL: &str = "kafka";
@@ -32,10 +33,12 @@ impl Nodes {
         let up: Vec<_> = others.chain([here]).collect();
         // Clients forget the nodes that are not listed. If this one is the one that is cut off, that
         // would leave them with no way to the rest.
-        let may_be_cut_off = up.len() * 2 <= members.len();
+        let may_be_cut_off = !cluster.hears_majority();
         let listed = members
             .iter()
-            .filter(|(id, _)| may_be_cut_off || up.contains(id))
+            .filter(|(id, _)| {
+                may_be_cut_off || up.contains(id) || cluster.fell_within(*id, LISTED_AFTER_FALL)
+            })
             .filter_map(|(id, profile)| Some((*id, Address::parse(profile.clients.get(PROTOCOL)?)?)))
             .chain([(here, session.advertised.clone())])
             .collect();

@@ -15,6 +15,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use kafka_protocol::messages::ApiKey;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
@@ -58,7 +59,7 @@ fn prepare(socket: &TcpStream) -> std::io::Result<SocketAddr> {
     socket.local_addr()
 }
 
-/// Returns when the client has no more to ask or the server stops.
+/// Returns when the client has no more to ask, should ask elsewhere, or the server stops.
 async fn take_requests<'a>(
     session: &'a Session<'a>,
     frames: &mut Frames<'a>,
@@ -87,8 +88,14 @@ async fn take_requests<'a>(
             }
             Handler::Sequential(answer) => {
                 replies.wait_for_earlier_writes().await?;
+                let asks_the_way = matches!(frame.api.key, ApiKey::Metadata | ApiKey::FindCoordinator);
                 let reply = replies.send_during(answer(Request::new(session, frame))).await??;
                 replies.push(reply);
+                // A node that is cut off can name no leader, and librdkafka keeps asking on the
+                // connection that it used last. Without this one it asks another node.
+                if asks_the_way && !session.node.broker.cluster().hears_majority() {
+                    return Ok(());
+                }
             }
             Handler::Waiting(answer) => {
                 replies.wait_for_earlier_writes().await?;

@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use kafka_protocol::messages::*;
-use pheme_broker::Topic;
+use pheme_broker::{NodeId, Topic};
 
 use crate::admin::{BROKER, create_request, describe_request, new_topic, placed, with_setting};
 use crate::produce::{idempotent, sequenced};
@@ -71,7 +71,11 @@ async fn metadata_tells_who_is_up_and_who_leads_before_and_after_a_loss() {
     let mut cluster = TestCluster::start().await;
     let topic = cluster.topic("events", 3).await;
     metadata_comes_true(&cluster, &topic, &[]).await;
+    let all_ports = ports_of(&cluster);
     cluster.kill(1).await;
+    eventually(async || !cluster.node(2).broker.cluster().is_up(NodeId(1))).await;
+    let metadata = cluster.node(2).client().await.call(12, &metadata_request(["events"])).await;
+    assert_eq!(ports(&metadata), all_ports, "clients must learn of new leaders before the old one goes");
     metadata_comes_true(&cluster, &topic, &[1]).await;
 }
 
@@ -82,21 +86,22 @@ async fn a_node_that_is_left_alone_names_no_leader_and_gives_only_answers_that_a
     let all_ports = ports_of(&cluster);
     cluster.kill(2).await;
     cluster.kill(3).await;
+    eventually(async || !cluster.node(1).broker.cluster().hears_majority()).await;
     let mut client = cluster.node(1).client().await;
-    let metadata = until(async || {
-        let metadata = client.call(12, &metadata_request(["events", "maybe"])).await;
-        (metadata.topics[0].partitions[0].offline_replicas.len() == 2).then_some(metadata)
-    })
-    .await;
+    let metadata = client.call(12, &metadata_request(["events", "maybe"])).await;
+    assert!(client.is_closed().await, "a client must ask another node next");
     let partition = &metadata.topics[0].partitions[0];
     assert_eq!((partition.error_code, partition.leader_id.0), (LeaderNotAvailable.code(), -1));
+    assert_eq!(partition.offline_replicas.len(), 2);
     assert_eq!(metadata.topics[1].error_code, LeaderNotAvailable.code());
     assert_eq!(ports(&metadata), all_ports, "a client must not forget the nodes that it may still reach");
 
+    let mut client = cluster.node(1).client().await;
     assert_eq!(client.produce(&topic, batch(&["a"])).await.error_code, NotLeaderOrFollower.code());
+    assert_eq!(client.call(4, &idempotent()).await.error_code, CoordinatorLoadInProgress.code());
     let found = client.call(3, &FindCoordinatorRequest::default().with_key("readers".into())).await;
     assert_eq!((found.error_code, found.node_id.0), (CoordinatorNotAvailable.code(), -1));
-    assert_eq!(client.call(4, &idempotent()).await.error_code, CoordinatorLoadInProgress.code());
+    assert!(client.is_closed().await);
 }
 
 #[tokio::test]
