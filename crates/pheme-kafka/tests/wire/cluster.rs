@@ -230,12 +230,11 @@ async fn a_node_that_lags_never_says_that_a_new_topic_does_not_exist() {
     let lagging = cluster.node(3);
     lagging.step_down().await;
     let mut client = lagging.client().await;
-    let held = lagging.disk.hold_syncs();
+    let held = cluster.deafen(3).await;
     let topic = cluster.topic("events", 1).await;
 
     let request = metadata_request(["events"]).with_allow_auto_topic_creation(false);
-    let code = client.call(12, &request).await.topics[0].error_code;
-    assert!([0, LeaderNotAvailable.code()].contains(&code), "{code}");
+    assert_eq!(client.call(12, &request).await.topics[0].error_code, LeaderNotAvailable.code());
     assert_eq!(client.produce(&topic, batch(&["a"])).await.error_code, NotLeaderOrFollower.code());
     drop(held);
     eventually(async || client.call(12, &request).await.topics[0].error_code == 0).await;

@@ -86,13 +86,11 @@ async fn refusal_of_fetch(client: &mut Client, version: i16) -> i16 {
 }
 
 #[tokio::test]
-async fn a_commit_straight_after_a_creation_elsewhere_is_never_refused_for_good() {
+async fn a_node_that_lags_has_a_commit_to_a_new_topic_retried() {
     let cluster = TestCluster::start().await;
-    for round in 0..20 {
-        let (group, topic) = (format!("readers-{round}"), format!("events-{round}"));
-        let mut client = cluster.coordinator_of(&group).await.client().await;
-        let topic = cluster.topic(&topic, 1).await;
-        let outcome = commit(&mut client, &commit_request(&group, &topic, 1)).await;
-        assert!(matches!(outcome, None | Some(CoordinatorLoadInProgress | NotCoordinator)), "{outcome:?}");
-    }
+    let lagging = cluster.node(3);
+    lagging.step_down().await;
+    let _held = cluster.deafen(3).await;
+    let request = commit_request(GROUP, &*cluster.topic("events", 1).await, 1);
+    assert_eq!(commit(&mut lagging.client().await, &request).await, Some(CoordinatorLoadInProgress));
 }

@@ -8,19 +8,23 @@ use pheme_broker::{BrokerOptions, NewTopic, NodeId, Topic};
 use pheme_kafka::KafkaOptions;
 use pheme_storage::{MasterKey, TestDisk};
 use tokio::net::TcpListener;
+use tokio::sync::{RwLock, RwLockWriteGuard};
 
+use super::network::GatedNetwork;
 use super::{TestServer, eventually, in_time, until};
 
 pub(crate) struct TestCluster {
     /// Those that are alive, by id.
     pub(crate) nodes: Vec<TestServer>,
+    gates: Vec<Arc<RwLock<()>>>,
 }
 
 impl TestCluster {
     /// Returns once every node has every shard, and leads its share.
     pub(crate) async fn start() -> Self {
         let (mut nodes, mut founder) = (Vec::new(), None::<SocketAddr>);
-        for seed in 0..3 {
+        let gates: Vec<_> = (0..3).map(|_| Arc::default()).collect();
+        for (seed, gate) in (0..).zip(&gates) {
             let bind = async || TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
             let (kafka, peer) = (bind().await, bind().await);
             let peer_address = peer.local_addr().unwrap();
@@ -28,7 +32,7 @@ impl TestCluster {
             let cluster = ClusterOptions {
                 profile: Profile { peer: peer_address.to_string(), clients, ..Profile::default() },
                 peers: Some(PeerOptions {
-                    network: Arc::new(TcpNetwork(peer)),
+                    network: Arc::new(GatedNetwork { tcp: TcpNetwork(peer), gate: Arc::clone(gate) }),
                     secret: MasterKey::from_bytes([1; 32]),
                 }),
                 join: founder.map(|address| address.to_string()),
@@ -50,7 +54,7 @@ impl TestCluster {
                 && groups.all(|group| group.leader == group.preferred_leader)
         };
         eventually(async || nodes.iter().all(is_settled)).await;
-        Self { nodes }
+        Self { nodes, gates }
     }
 
     pub(crate) async fn topic(&self, name: &str, partitions: u32) -> Arc<Topic> {
@@ -72,6 +76,11 @@ impl TestCluster {
     pub(crate) async fn coordinator_of(&self, group: &str) -> &TestServer {
         until(async || self.nodes.iter().find(|node| node.broker.groups().check_coordinator(group).is_ok()))
             .await
+    }
+
+    /// Holds back all that a node's peers send it, until the guard is dropped.
+    pub(crate) async fn deafen(&self, id: i32) -> RwLockWriteGuard<'_, ()> {
+        self.gates[id as usize - 1].write().await
     }
 
     /// Cuts a node's power, for good.

@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod log;
 mod messages;
+mod network;
 mod server;
 
 use std::time::Duration;
