@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use pheme_broker::cluster::{AdminError, Unadvertised};
 use pheme_storage::StorageError;
 
+use crate::cluster::CommandError;
 use crate::key::KeyError;
 use crate::listeners::ListenError;
 use crate::secret::SecretError;
@@ -72,6 +73,8 @@ pub(crate) enum Failure {
     Untrusted { address: String, reason: String },
     #[error("cannot join through {address}: {refusal}")]
     JoinRefused { address: String, refusal: AdminError },
+    #[error(transparent)]
+    Command(#[from] CommandError),
 }
 
 impl Failure {
@@ -109,6 +112,10 @@ impl Failure {
             Self::Secret(_) => 11,
             Self::NotFresh { .. } => 12,
             Self::Untrusted { .. } | Self::JoinRefused { .. } => 13,
+            Self::Command(CommandError::NoAnswer { .. }) => 20,
+            Self::Command(CommandError::Refused(_)) => 21,
+            Self::Command(CommandError::Unavailable(_)) => 22,
+            Self::Command(CommandError::LocalNodeEnded { .. }) => 23,
         }
     }
 }

@@ -40,6 +40,11 @@ pub(crate) enum ListenError {
     Unusable { flag: &'static str, address: SocketAddr, source: io::Error },
 }
 
+/// Each listener's flag and default port.
+pub(crate) fn default_ports() -> [(&'static str, u16); 3] {
+    [KAFKA, HTTP, PEER].map(|protocol| (protocol.flag, protocol.default_port))
+}
+
 /// A listening socket and its address.
 pub(crate) struct Bound {
     pub(crate) socket: TcpListener,
@@ -162,7 +167,9 @@ mod tests {
     use crate::settings::Command;
 
     fn addresses(flags: &[&str]) -> [String; 2] {
-        let Command::Serve(settings) = Command::parse_from(["pheme", "serve"].iter().chain(flags));
+        let Command::Serve(settings) = Command::parse_from(["pheme", "serve"].iter().chain(flags)) else {
+            unreachable!()
+        };
         [KAFKA.resolve(settings.kafka.as_ref(), &settings), HTTP.resolve(settings.http.as_ref(), &settings)]
             .map(|address| address.unwrap().unwrap().to_string())
     }

@@ -1,5 +1,7 @@
-//! The `pheme` command: it reads the settings, opens the store and wires the listeners to the broker.
+//! The `pheme` command: it reads the settings, opens the store and wires the listeners to the broker,
+//! or it asks a running node about its cluster.
 
+mod cluster;
 mod failure;
 mod key;
 mod listeners;
@@ -14,6 +16,7 @@ use std::process::ExitCode;
 
 use tokio::runtime::{Builder, Runtime};
 
+use crate::cluster::ClusterCommand;
 use crate::failure::Failure;
 use crate::settings::{Command, Settings};
 
@@ -24,6 +27,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let outcome = settings::load().and_then(|command| match command {
         Command::Serve(settings) => run_server(&settings),
+        Command::Cluster(command) => run_client(command),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
@@ -38,6 +42,11 @@ fn run_server(settings: &Settings) -> Result<(), Failure> {
     // Dropping the runtime would wait for blocking work, which a failed disk may never finish.
     runtime.shutdown_background();
     outcome
+}
+
+fn run_client(command: ClusterCommand) -> Result<(), Failure> {
+    let runtime = Builder::new_current_thread().enable_all().build().map_err(Failure::Process)?;
+    runtime.block_on(cluster::run(command))
 }
 
 /// One core is left to the threads that write the journal and the segments. If that leaves only one,

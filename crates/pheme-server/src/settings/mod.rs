@@ -18,6 +18,8 @@ pub(crate) use address::{Advertised, ListenAddress};
 pub(crate) use file::FileError;
 pub(crate) use sources::{load, warn_of_misspelt_variables};
 
+use crate::cluster::ClusterCommand;
+
 /// A durable, encrypted message broker that stock Kafka clients use.
 #[derive(Debug, Parser)]
 #[command(name = "pheme", version)]
@@ -28,6 +30,9 @@ pub(crate) enum Command {
     /// beats the file.
     #[command(mut_args = sources::with_variable)]
     Serve(Box<Settings>),
+    /// Look at a cluster, change its nodes, or run one on this machine
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
 }
 
 #[derive(Debug, Args)]
@@ -178,7 +183,7 @@ impl Switch for clap::Arg {
 }
 
 /// A path, with a leading `~` as the home folder: no shell does that for a file or after `=`.
-fn path() -> impl TypedValueParser<Value = PathBuf> {
+pub(crate) fn path() -> impl TypedValueParser<Value = PathBuf> {
     PathBufValueParser::new().try_map(|path| match path.strip_prefix("~") {
         Ok(rest) => dirs::home_dir().map(|home| home.join(rest)).ok_or("there is no home folder for ~"),
         Err(_) => Ok(path),

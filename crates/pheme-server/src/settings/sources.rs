@@ -15,7 +15,7 @@ pub(crate) fn load() -> Result<Command, Failure> {
     let mut arguments: Vec<OsString> = env::args_os().collect();
     let matches = Command::command().try_get_matches_from(&arguments).map_err(blame_variable)?;
     let command = Command::from_arg_matches(&matches)?;
-    let Command::Serve(settings) = &command;
+    let Command::Serve(settings) = &command else { return Ok(command) };
     let (Some(path), Some((_, given))) = (&settings.config, matches.subcommand()) else {
         return Ok(command);
     };

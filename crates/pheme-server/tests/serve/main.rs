@@ -1,8 +1,12 @@
-//! `pheme serve`, run as a process the way an operator runs it.
+//! `pheme serve` and `pheme cluster`, run as processes the way an operator runs them.
 
 mod addresses;
+mod admin_api;
+mod cluster;
+mod joining;
 mod keys;
 mod lifecycle;
+mod local;
 mod settings;
 mod store;
 mod support;

@@ -1,5 +1,6 @@
 //! A folder to run the binary in, the running binary, and clients for it.
 
+mod cluster;
 mod kafka;
 mod server;
 
@@ -8,6 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub(crate) use cluster::{eventually, read, settled, write};
 pub(crate) use kafka::Kafka;
 pub(crate) use server::{Exit, Server};
 use tempfile::TempDir;

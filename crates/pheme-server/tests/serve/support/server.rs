@@ -52,7 +52,7 @@ impl Server {
         while !self.reports(wanted) {
             let Some(line) = self.output.next().transpose().unwrap() else { return false };
             let (label, value) = line.split_once(' ').unwrap();
-            self.report.insert(label.to_owned(), value.trim().to_owned());
+            self.report.entry(label.to_owned()).or_insert_with(|| value.trim().to_owned());
         }
         true
     }
@@ -61,7 +61,7 @@ impl Server {
         self.report.contains_key(label)
     }
 
-    /// The value on the start-up line with this label.
+    /// The value on the first line with this label.
     pub(crate) fn reported(&self, label: &str) -> &str {
         &self.report[label]
     }
@@ -72,8 +72,14 @@ impl Server {
 
     /// The whole response, from its status line on.
     pub(crate) fn get(&self, path: &str) -> String {
+        self.request(&format!("GET {path}"), "Host: localhost", "")
+    }
+
+    pub(crate) fn request(&self, method_and_path: &str, headers: &str, body: &str) -> String {
         let mut stream = TcpStream::connect(self.reported("http")).unwrap();
-        write!(stream, "GET {path} HTTP/1.1\r\nHost: pheme\r\nConnection: close\r\n\r\n").unwrap();
+        let framing = format!("Content-Length: {}\r\nConnection: close", body.len());
+        let request = format!("{method_and_path} HTTP/1.1\r\n{headers}\r\n{framing}\r\n\r\n{body}");
+        stream.write_all(request.as_bytes()).unwrap();
         io::read_to_string(stream).unwrap()
     }
 
@@ -107,7 +113,12 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = self.child.kill();
+        // `pheme cluster local` must get the chance to stop its nodes.
+        if self.reports("node1") && matches!(self.child.try_wait(), Ok(None)) {
+            let _ = kill_process(self.pid(), Signal::TERM);
+        } else {
+            let _ = self.child.kill();
+        }
         let _ = self.child.wait();
     }
 }
