@@ -41,7 +41,10 @@ pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
     if let Some(http) = listeners.http {
         tokio::spawn(pheme_http::serve(http.socket, status.clone()));
     }
-    let store = Store::lock(settings)?;
+    let store = tokio::select! {
+        store = Store::lock(settings) => store?,
+        _ = signals.next() => return Ok(()),
+    };
     let peer_port = listeners.peer.as_ref().map(|peer| peer.address.port());
     if let Some(peer) = listeners.peer {
         membership.listen(peer)?;

@@ -22,9 +22,16 @@ pub(crate) struct Store {
 
 impl Store {
     /// Locks the folder, finds or makes its key, and prints where both are.
-    pub(crate) fn lock(settings: &Settings) -> Result<Self, Failure> {
-        let folder = key::resolve(&settings.data_dir());
-        let place = KeyPlace::choose(settings.key_file.as_deref(), &folder)?;
+    pub(crate) async fn lock(settings: &Settings) -> Result<Self, Failure> {
+        let (folder, key_file) = (settings.data_dir(), settings.key_file.clone());
+        // A key may come through a pipe, and the runtime's only thread must go on answering /readyz.
+        let locking = tokio::task::spawn_blocking(move || Self::lock_blocking(&folder, key_file.as_deref()));
+        locking.await.map_err(|error| Failure::Process(error.into()))?
+    }
+
+    fn lock_blocking(folder: &Path, key_file: Option<&Path>) -> Result<Self, Failure> {
+        let folder = key::resolve(folder);
+        let place = KeyPlace::choose(key_file, &folder)?;
 
         let disk = FileDisk::open(&folder).map_err(|error| explain(error, &folder, None))?;
         let (id, key) = match StoreId::read(&disk).map_err(|error| explain(error, &folder, None))? {

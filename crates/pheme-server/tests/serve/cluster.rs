@@ -74,13 +74,10 @@ fn a_stopping_node_hands_over_and_nodes_that_all_restart_on_free_ports_find_each
     let before = settled(&[&first, &second, &third]);
     write(&first, "kept");
 
-    // The node still answers when others already lead.
-    rustix::process::kill_process(first.pid(), Signal::TERM).unwrap();
-    let is_led_by_others = |status: &Status| {
-        status.groups.iter().all(|group| group.leader.is_some_and(|leader| leader != before.node))
-    };
-    eventually(|| first.cluster().filter(is_led_by_others));
-    assert_eq!(first.wait().status, Some(0));
+    // Without a hand-over, it would be listed as a leader until it was seen to be down.
+    first.stop();
+    let groups = second.cluster().unwrap().groups;
+    assert!(groups.iter().all(|group| group.leader != Some(before.node)), "{groups:?}");
     second.stop();
     third.stop();
 

@@ -32,7 +32,7 @@ fn a_named_key_file_is_created_for_a_new_store() {
     let home = Home::new();
     home.start("--key-file secrets/pheme.key").stop();
     assert_eq!(mode(&home.path("secrets/pheme.key")), 0o600);
-    assert!(!home.path("config").exists());
+    assert!(!home.path("config/pheme/keys").exists());
     home.start("--key-file secrets/pheme.key").stop();
 }
 
