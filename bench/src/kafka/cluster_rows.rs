@@ -77,7 +77,10 @@ fn new_writer(target: &Target, workload: &str, settings: &[(&str, &str)]) -> Res
 
 fn warm_even_writer(target: &Target) -> Result<(Topic, Writer)> {
     let (topic, mut writer) = new_writer(target, EVEN_LOAD, &[])?;
-    writer.stream_timed(Some(EVEN_RATE_PER_S), |elapsed| Ok(elapsed < WARM_UP))?;
+    // librdkafka looks for a lost leader once a second. A fixed warm-up would always meet that timer
+    // in the same phase.
+    let warm_up = WARM_UP + Duration::from_secs_f64(fastrand::f64());
+    writer.stream_timed(Some(EVEN_RATE_PER_S), |elapsed| Ok(elapsed < warm_up))?;
     Ok((topic, writer))
 }
 
@@ -98,7 +101,11 @@ fn failover(suite: &Suite) -> Result<Comparison> {
             runs.sort_by_key(|run| run.longest_gap);
             runs[runs.len() / 2].goodput(FAILOVER_SPAN)
         };
-        let chart = plot::goodput([("kill -9", median(kills)), ("SIGTERM", median(stops))], SIGNAL_AT);
+        let chart = plot::goodput(
+            [("kill -9", median(kills)), ("SIGTERM", median(stops))],
+            EVEN_RATE_PER_S,
+            SIGNAL_AT,
+        );
         std::fs::write(path, chart).with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(comparison)
