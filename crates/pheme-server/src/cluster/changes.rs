@@ -98,7 +98,14 @@ async fn first_answer(witnesses: &[Client], cluster: &str) -> Option<Status> {
 fn progress(status: &Status, leaving: NodeId) -> String {
     let shards = status.groups.iter().filter(|group| group.shard.is_some());
     let held = shards.filter(|group| group.copies.iter().any(|copy| copy.node == leaving)).count();
-    let problem = status.problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
+    // With every node up, a group lacks a leader only for the moment that it is handed over.
+    let is_any_down = status.nodes.iter().any(|node| node.state == NodeState::Down);
+    let problem = status
+        .problem
+        .as_ref()
+        .filter(|_| is_any_down)
+        .map(|problem| format!("; {problem}"))
+        .unwrap_or_default();
     format!("removing node {leaving}: shards left on it: {held}{problem}")
 }
 

@@ -87,7 +87,7 @@ async fn start_and_watch(options: &Options, nodes: &mut Vec<Node>) -> Result<(),
     announce("bootstrap", addresses("kafka").join(","));
 
     watch(nodes, |node, how| {
-        announce(&node.name, format_args!("ended ({how}); to bring it back: {}", node.command_line))
+        announce(&node.name, format_args!("ended ({how}); it was started as: {}", node.command_line))
     })
     .await;
     Ok(())
