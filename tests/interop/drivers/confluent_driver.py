@@ -74,8 +74,18 @@ class Admin:
         return [description.state.name.capitalize(), len(description.members)]
 
     def committed_offset(self, group, topic):
+        return self.committed_offsets(group, topic)[0]
+
+    def committed_offsets(self, group, topic):
         offsets = only(self.client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)]))
-        return next(each.offset for each in offsets.topic_partitions if each.topic == topic)
+        in_order = sorted(offsets.topic_partitions, key=lambda each: each.partition)
+        return [each.offset for each in in_order if each.topic == topic]
+
+    def commit_offset(self, group, topic, offset):
+        request = ConsumerGroupTopicPartitions(group, [TopicPartition(topic, 0, offset)])
+        [outcome] = only(self.client.alter_consumer_group_offsets([request])).topic_partitions
+        if outcome.error:
+            raise KafkaException(outcome.error)
 
     def offset_for_time(self, topic, timestamp):
         offset = self.list_offset(topic, OffsetSpec.for_timestamp(timestamp))

@@ -24,7 +24,12 @@ async function produce(kafka, { topic, codec, acks, idempotent }) {
   await producer.connect();
   for await (const records of requests()) {
     const messages = records.map((record) => ({ ...record, headers: Object.fromEntries(record.headers) }));
-    await producer.send({ topic, messages, acks, compression: CODECS[codec] });
+    // kafkajs retries by broker, not by partition. If a leader moves during a send to several partitions,
+    // it skips records or sends them again under new sequence numbers, and reports success.
+    for (const partition of new Set(messages.map((message) => message.partition))) {
+      const own = messages.filter((message) => message.partition === partition);
+      await producer.send({ topic, messages: own, acks, compression: CODECS[codec] });
+    }
     emit({ sent: records.length });
   }
   await producer.disconnect();
@@ -122,7 +127,7 @@ function fail(error) {
 const [mode, optionsJson] = process.argv.slice(2);
 const options = JSON.parse(optionsJson);
 const kafka = new Kafka({
-  brokers: [options.address],
+  brokers: options.address.split(","),
   logLevel: logLevel.WARN,
   logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
 });

@@ -1,7 +1,8 @@
-"""The pheme binary, on a free port and in a folder of its own."""
+"""The pheme binary, on free ports and in a folder of its own."""
 
 import os
 import subprocess
+import threading
 
 from .waiting import DEADLINE_SECONDS
 
@@ -13,7 +14,11 @@ class Server:
         self.start()
 
     def start(self):
-        """The port is a new one each time."""
+        """Ports that no flag names are new ones each time."""
+        self.launch()
+        self.wait_until_ready()
+
+    def launch(self):
         self.process = subprocess.Popen(
             [os.environ["PHEME_BINARY"], "serve", "--auto-ports", *self.flags],
             cwd=self.folder,
@@ -21,13 +26,23 @@ class Server:
             stdout=subprocess.PIPE,
             text=True,
         )
+
+    def wait_until_ready(self):
+        deadline = threading.Timer(DEADLINE_SECONDS, self.process.kill)
+        deadline.start()
+        try:
+            self.read_report()
+        finally:
+            deadline.cancel()
+
+    def read_report(self):
         with self.process.stdout as report:
             for label, value in (line.split(maxsplit=1) for line in report):
                 if label == "kafka":
                     self.address = value.strip()
                 if label == "ready":
                     return
-        raise AssertionError(f"the server exited with {self.process.wait()}")
+        raise AssertionError(f"the server was not ready, and ended with {self.process.wait()}")
 
     def kill(self):
         self.process.kill()
