@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::group::Groups;
-use crate::publish::RefusedStarts;
+use crate::publish::UnsureStarts;
 use crate::shard::{Shard, Shards};
 use crate::topic::Catalog;
 use crate::{cleanup, limits, read, remote};
@@ -65,7 +65,7 @@ pub(crate) struct Core {
     pub(crate) delivering: tokio::sync::Mutex<()>,
     pub(crate) in_flight_bytes: Arc<Semaphore>,
     pub(crate) checks: Arc<Semaphore>,
-    pub(crate) refused_starts: RefusedStarts,
+    pub(crate) unsure_starts: UnsureStarts,
     pub(crate) published_records: Counter,
     pub(crate) published_bytes: Counter,
 }
@@ -90,20 +90,20 @@ impl Broker {
             delivering: tokio::sync::Mutex::new(()),
             in_flight_bytes: Arc::new(Semaphore::new(limits::IN_FLIGHT_MAX_BYTES)),
             checks: Arc::new(Semaphore::new(limits::CONCURRENT_CHECKS)),
-            refused_starts: RefusedStarts::default(),
+            unsure_starts: UnsureStarts::default(),
             published_records: Counter::default(),
             published_bytes: Counter::default(),
         });
         if core.catalog.serving_term().is_some() && core.deliver_topic_changes().await.is_err() {
             return Err(core.cluster.store().stopped().await.into());
         }
-        remote::answer_peers(&core);
         let mut tasks = cleanup::start(&core);
         for shard in core.shards.all() {
             tasks.spawn(read::wake_readers_on_elections(shard.clone()));
         }
         let tasks = Arc::new(Mutex::new(tasks));
         let groups = Arc::new(Groups::start(core.shards.clone()));
+        remote::answer_peers(&core, &groups);
         Ok(Self { core, tasks, groups })
     }
 

@@ -39,8 +39,8 @@ pub(crate) const PRODUCER_IDLE_MAX: Duration = Duration::from_secs(24 * 60 * 60)
 /// The producers that one partition remembers. Past this, it forgets those silent longest.
 pub(crate) const PARTITION_MAX_PRODUCERS: usize = 20_000;
 
-/// The producers whose first batch was refused that a node remembers.
-pub(crate) const REFUSED_STARTS_MAX: usize = 4096;
+/// How many producers' first batches a node remembers as not known to be stored.
+pub(crate) const UNSURE_STARTS_MAX: usize = 4096;
 
 /// How long a node waits for records on behalf of another, which then asks again.
 pub(crate) const REMOTE_WAIT_MAX: Duration = Duration::from_secs(5);

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use pheme_cluster::{Pending, Term, Unavailable};
 
 use crate::batch::{self, BatchError, Compression, Header, Rules};
-use crate::limits::{IN_FLIGHT_OVERHEAD_BYTES, REFUSED_STARTS_MAX};
+use crate::limits::{IN_FLIGHT_OVERHEAD_BYTES, UNSURE_STARTS_MAX};
 use crate::partition::Refusal;
 use crate::shard::{Action, Append, ShardReply};
 use crate::{Broker, Offset, Partition, Topic};
@@ -88,19 +89,27 @@ impl From<Refusal> for PublishError {
     }
 }
 
-/// The newest producers whose first batch for some partition was refused for a passing reason.
+/// The newest producers whose first batch is not known to be stored: refused for a passing reason, or
+/// on its way to the partition named.
 ///
 /// A partition lets a producer it does not know go on from any sequence number, since it may have
 /// forgotten it. These must not: their second batch, already on its way, would overtake the first.
-#[derive(Default)]
-pub(crate) struct RefusedStarts(Mutex<BTreeSet<i64>>);
+#[derive(Clone, Default)]
+pub(crate) struct UnsureStarts(Arc<Mutex<BTreeSet<Start>>>);
 
-impl RefusedStarts {
-    fn add(&self, producer: i64) {
-        let mut producers = self.0.lock();
-        if producers.insert(producer) && producers.len() > REFUSED_STARTS_MAX {
-            producers.pop_first();
+type Start = (i64, Option<Partition>);
+
+impl UnsureStarts {
+    fn add(&self, start: Start) {
+        let mut starts = self.0.lock();
+        if starts.insert(start) && starts.len() > UNSURE_STARTS_MAX {
+            starts.pop_first();
         }
+    }
+
+    fn contains(&self, producer: i64, partition: Partition) -> bool {
+        let starts = self.0.lock();
+        starts.contains(&(producer, None)) || starts.contains(&(producer, Some(partition)))
     }
 }
 
@@ -109,24 +118,29 @@ pub(crate) fn majority(copies: usize) -> usize {
 }
 
 /// The outcome of a queued batch, ready once that is durable. Dropping it does not withdraw the batch.
-pub struct Receipt(Pending<ShardReply>);
+pub struct Receipt {
+    reply: Pending<ShardReply>,
+    start: Option<Box<(UnsureStarts, Start)>>,
+}
 
 impl Future for Receipt {
     type Output = Result<Appended, PublishError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(context).map(|reply| match reply? {
-            ShardReply::Appended(outcome) => Ok(outcome?),
-            _ => unreachable!("an append is answered as one"),
-        })
+        let ShardReply::Appended(outcome) = ready!(Pin::new(&mut self.reply).poll(context))? else {
+            unreachable!("an append is answered as one")
+        };
+        if let Some((starts, start)) = self.start.take().map(|boxed| *boxed) {
+            starts.0.lock().remove(&start);
+        }
+        Poll::Ready(Ok(outcome?))
     }
 }
 
 impl Broker {
     /// Checks one record batch, waits while the disk is behind, and queues the batch for the
-    /// partition's leader, wherever that is. Calls awaited
-    /// one after another are appended in that order, and share syncs if their receipts are not
-    /// awaited in between.
+    /// partition's leader, wherever that is. Calls awaited one after another are appended in that
+    /// order, and share syncs if their receipts are not awaited in between.
     ///
     /// `batch` is kept in memory for a while and counted by its length, so it must not be a small
     /// slice of a large allocation.
@@ -181,16 +195,23 @@ impl Broker {
         core.published_records.inc_by(header.record_count as u64);
         core.published_bytes.inc_by(bytes as u64);
         let must_start_at_zero =
-            header.producer.is_some_and(|producer| core.refused_starts.0.lock().contains(&producer.id));
+            header.producer.is_some_and(|producer| core.unsure_starts.contains(producer.id, partition));
+        let start = header.producer.filter(|producer| producer.base_sequence == 0).map(|producer| {
+            core.unsure_starts.add((producer.id, Some(partition)));
+            Box::new((core.unsure_starts.clone(), (producer.id, Some(partition))))
+        });
         let command = Action::Append(Append { target: partition.into(), must_start_at_zero }).into();
-        Ok(Receipt(core.shards.of(partition).propose_with(&command, batch, Some(budget), term)))
+        Ok(Receipt {
+            reply: core.shards.of(partition).propose_with(&command, batch, Some(budget), term),
+            start,
+        })
     }
 
     /// Notes that a batch was refused and will be sent again, so that its producer's next cannot overtake it.
     pub fn note_refusal(&self, batch: &[u8]) {
         let producer = Header::read(batch).ok().and_then(|header| header.producer);
         if let Some(producer) = producer.filter(|producer| producer.base_sequence == 0) {
-            self.core.refused_starts.add(producer.id);
+            self.core.unsure_starts.add((producer.id, None));
         }
     }
 

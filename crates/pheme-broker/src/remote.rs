@@ -1,5 +1,6 @@
-//! Reads that one node makes at another, so that every partition can be read through any node.
+//! Calls that one node makes at another, so that every partition and committed offset can be used through any node.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,30 +10,35 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::broker::Core;
+use crate::group::{Committed, GroupError, Groups, OffsetError};
 use crate::limits::REMOTE_WAIT_MAX;
-use crate::{Offset, Partition, ReadError, ReadLimit, Timestamp, Unavailable};
+use crate::{Broker, NodeId, Offset, Partition, ReadError, ReadLimit, Timestamp, TopicId, Unavailable};
 
-/// Each is answered with a `Result<_, ReadError>`, as the call of the same name is.
+/// Each is answered with what the call of the same name returns.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Question {
     Fetch(Partition, Offset, ReadLimit),
     FindByTime(Partition, Option<Timestamp>),
     WaitForRecords(Vec<(Partition, Offset)>),
+    CommitOffsets(String, Vec<(Partition, Committed)>),
+    CommittedOffsets(String),
 }
 
-pub(crate) fn answer_peers(core: &Arc<Core>) {
+pub(crate) fn answer_peers(core: &Arc<Core>, groups: &Arc<Groups>) {
     // The cluster belongs to the core, so it must not keep that alive.
-    let weak = Arc::downgrade(core);
+    let weak = (Arc::downgrade(core), Arc::downgrade(groups));
     core.cluster.answer_with(move |question| {
-        let core = weak.upgrade();
-        async move { answer(&*core?, postcard::from_bytes(&question).ok()?).await }.boxed()
+        let (core, groups) = (weak.0.upgrade(), weak.1.upgrade());
+        async move { answer(&*core?, &*groups?, postcard::from_bytes(&question).ok()?).await }.boxed()
     });
 }
 
-async fn answer(core: &Core, question: Question) -> Option<Bytes> {
+async fn answer(core: &Core, groups: &Groups, question: Question) -> Option<Bytes> {
     match question {
         Question::Fetch(partition, from, limit) => encode(&core.fetch(partition, from, limit).await),
         Question::FindByTime(partition, time) => encode(&core.find_by_time(partition, time).await),
+        Question::CommitOffsets(group, offsets) => encode(&groups.commit(&group, None, offsets).await),
+        Question::CommittedOffsets(group) => encode(&groups.all_committed(&group)),
         Question::WaitForRecords(positions) => {
             // The bound is what frees a wait whose asker has gone away.
             let _ = timeout(REMOTE_WAIT_MAX, core.wait_for_records(&positions)).await;
@@ -65,11 +71,17 @@ impl Core {
         partition: Partition,
         question: Question,
     ) -> Result<T, ReadError> {
-        let leader =
-            self.shards.of(partition).leadership().leader.filter(|&leader| leader != self.cluster.node_id());
-        let answer =
-            self.cluster.ask(leader.ok_or(Unavailable)?, encode(&question).ok_or(Unavailable)?).await?;
-        postcard::from_bytes(&answer).map_err(|_| Unavailable)?
+        self.ask(self.shards.of(partition).leadership().leader, question).await?
+    }
+
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        node: Option<NodeId>,
+        question: Question,
+    ) -> Result<T, Unavailable> {
+        let node = node.filter(|&node| node != self.cluster.node_id()).ok_or(Unavailable)?;
+        let answer = self.cluster.ask(node, encode(&question).ok_or(Unavailable)?).await?;
+        postcard::from_bytes(&answer).map_err(|_| Unavailable)
     }
 
     /// Waits for records in partitions of one shard.
@@ -80,5 +92,40 @@ impl Core {
         }
         // Any failure is for the fetch that follows to report.
         let _: Result<(), _> = self.ask_leader(partition, Question::WaitForRecords(positions)).await;
+    }
+}
+
+impl Broker {
+    /// Commits offsets at the group's coordinator, for a reader that is not a member. See [`Groups::commit`].
+    pub async fn commit_offsets(
+        &self,
+        group: &str,
+        offsets: Vec<(Partition, Committed)>,
+    ) -> Result<Vec<Result<(), OffsetError>>, GroupError> {
+        let here = self.groups().commit(group, None, offsets.clone()).await;
+        self.or_ask_coordinator(here, group, Question::CommitOffsets(group.to_owned(), offsets)).await
+    }
+
+    /// All of a group's committed offsets, from its coordinator.
+    pub async fn committed_offsets(
+        &self,
+        group: &str,
+    ) -> Result<BTreeMap<(TopicId, i32), Committed>, GroupError> {
+        let here = self.groups().all_committed(group);
+        self.or_ask_coordinator(here, group, Question::CommittedOffsets(group.to_owned())).await
+    }
+
+    async fn or_ask_coordinator<T: DeserializeOwned>(
+        &self,
+        here: Result<T, GroupError>,
+        group: &str,
+        question: Question,
+    ) -> Result<T, GroupError> {
+        match here {
+            Err(GroupError::NotCoordinator) => {
+                self.core.ask(self.groups().coordinator(group), question).await?
+            }
+            outcome => outcome,
+        }
     }
 }

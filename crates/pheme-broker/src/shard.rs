@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use pheme_cluster::{Group, GroupLogs, HeldLog, Machine, Pending, Step, Term, Unavailable};
+use pheme_cluster::{Group, GroupLogs, HeldLog, Machine, Step, Term, Unavailable};
 use pheme_storage::Log;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -279,10 +279,6 @@ impl Shards {
 
     pub(crate) fn of(&self, partition: Partition) -> &Group<Shard> {
         self.at(partition.shard())
-    }
-
-    pub(crate) fn propose(&self, partition: Partition, action: Action) -> Pending<ShardReply> {
-        self.of(partition).propose(&action.into())
     }
 
     /// Queues a change to a consumer group, which fails unless this node still leads in `term`.

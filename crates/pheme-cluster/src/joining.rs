@@ -146,6 +146,12 @@ pub(crate) async fn admit(node: &Arc<Node>, profile: Profile) -> Result<Admissio
         // The only other voter is back without its data, so it can never vote again.
         node.restart(Purpose::TakeOver);
     }
+    if !replaced.is_empty()
+        && let Some(problem) = crate::status::problem(node)
+    {
+        // The caller gives up its old votes on admission, so every group must be doing without them.
+        return Err(AdminError::NoMajority(problem));
+    }
     let NodeId(id) = crate::admin::change(node, Action::Join(profile.clone())).await?;
     tracing::info!(node = id, name = ?profile.name, address = ?profile.peer, "a node has joined");
     let mut memo = Memo::of(node).unwrap_or_default();

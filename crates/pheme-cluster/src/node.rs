@@ -20,7 +20,7 @@ use crate::host::Host;
 use crate::identity::{CopyId, Identity};
 use crate::peer::{Answer, CallError, Hello, Lane, Link, Request, ToCopy, Transport};
 use crate::raft::replica::SavedReplica;
-use crate::{Clock, ClusterOptions, Group, NodeId};
+use crate::{Clock, ClusterOptions, Group, Leadership, NodeId};
 
 /// The state in the store's checkpoint.
 #[derive(Message)]
@@ -106,9 +106,16 @@ impl Node {
         self.stop(Stop::Restart(Restart(purpose)));
     }
 
-    /// Replaces this node's data if it is damaged and others have it. A node that alone has it goes on with the rest.
+    /// Replaces this node's data if it is damaged and the others can do without it. Otherwise it goes on with the rest.
     pub(crate) fn note_read_failure(&self, error: &StorageError) {
-        let has_copies = || self.hosts.iter().all(|host| host.leadership.borrow().voters.len() > 1);
+        let is_pair = || self.directory.machine().members().count() == 2;
+        let can_do_without = |host: &Arc<Host>| {
+            let Leadership { voters, in_step, .. } = host.leadership.borrow().clone();
+            let others = in_step.iter().filter(|&&node| node != self.id()).count();
+            // The other of two takes over when this one asks to join again.
+            2 * others > voters.len() || (others == 1 && is_pair())
+        };
+        let has_copies = || self.hosts.iter().all(can_do_without);
         if matches!(error, StorageError::Damaged { .. }) && has_copies() {
             self.restart(Purpose::Rejoin { why: error.to_string(), through: None });
         }

@@ -115,7 +115,9 @@ impl<'a> Led<'a> {
         if is_settled()? {
             return None;
         }
-        match self.next_change(aim.into_iter().collect(), wanted.into_iter().collect())? {
+        // The membership may have moved on while the directory was asked.
+        let current = Self::of(node, self.host).filter(|current| current.term == self.term)?;
+        match current.next_change(aim.into_iter().collect(), wanted.into_iter().collect())? {
             Some(change) => self.host.raft()?.change_membership(change, true).await.ok().map(drop),
             None => {
                 let settlement = Action::Settle(Settlement { group: group as u32, version });

@@ -182,6 +182,28 @@ async fn readers_that_stream_from_disk_each_get_every_item_whatever_was_read_ahe
     assert!(read[0] == logs[0].1 && read[1] == logs[1].1);
 }
 
+#[tokio::test]
+async fn a_store_that_was_being_set_aside_in_a_crash_ends_up_whole_in_one_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, aside) = (folder.path(), folder.path().join("set-aside-1"));
+    let (key, id) = (MasterKey::random(), StoreId::random());
+    let setup = |path| StoreSetup {
+        disk: Arc::new(FileDisk::open(path).unwrap()),
+        key: key.clone(),
+        id,
+        options: StoreOptions::default(),
+    };
+    let (store, _) = open(setup(path)).unwrap();
+    append(&store, b"old").await.unwrap();
+    store.close().await;
+    drop(store);
+    setup(path).set_aside().unwrap();
+    std::fs::rename(aside.join(JOURNAL), path.join(JOURNAL)).unwrap();
+
+    assert!(open(setup(path)).unwrap().1.is_empty());
+    assert_eq!(open(setup(&aside)).unwrap().1, [b"old"]);
+}
+
 #[test]
 fn a_key_file_is_private_and_never_overwritten() {
     let folder = tempfile::tempdir().unwrap();

@@ -75,9 +75,8 @@ impl Tidier<'_> {
         let mut trims = Vec::new();
         for (topic, partition, bounds, log) in written(core, |topic| topic.config.retention() != (None, None))
         {
-            if core.shards.of(partition).serving_term().is_none() {
-                continue;
-            }
+            let shard = core.shards.of(partition);
+            let Some(term) = shard.serving_term() else { continue };
             let (policy, now) = (topic.config.retention(), core.options.clock.now());
             let mut checked = before.remove(&partition);
             if checked.is_none_or(|checked| checked.is_stale(policy, &log, bounds, now))
@@ -86,10 +85,16 @@ impl Tidier<'_> {
                 let outcome = log.on_disk(move |log| retention::check(policy, log, bounds, now)).await;
                 checked = self.failures.note(&topic, partition, outcome);
             }
-            let Some(checked) = checked else { continue };
+            // A copy that was dropped during the look seems empty, and must not have the others trimmed to match.
+            let Some(checked) = checked.filter(|_| shard.serving_term() == Some(term)) else { continue };
             if checked.start > bounds.start {
                 let trim = Trim { target: partition.into(), start: checked.start.0 };
-                trims.push(core.shards.propose(partition, Action::Trim(trim)));
+                trims.push(shard.propose_with(
+                    &Action::Trim(trim).into(),
+                    bytes::Bytes::new(),
+                    None,
+                    Some(term),
+                ));
             }
             self.checked.insert(partition, checked);
         }

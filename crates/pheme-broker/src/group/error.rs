@@ -4,7 +4,7 @@ use super::limits::{NAME_MAX_BYTES, OFFSET_METADATA_MAX_BYTES, PROTOCOLS_MAX, SE
 use crate::Unavailable;
 
 /// Why a call on a group is refused.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum GroupError {
     /// The group's id is too long, or is empty in a call about membership.
     #[error("a group id must have 1 to {NAME_MAX_BYTES} bytes")]

@@ -42,7 +42,7 @@ pub struct Protocol {
 }
 
 /// How far a group has read in one partition.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, PartialEq, Message, serde::Serialize, serde::Deserialize)]
 pub struct Committed {
     #[prost(int64, tag = "1")]
     offset: i64,

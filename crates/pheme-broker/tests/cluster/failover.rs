@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use pheme_broker::batch::Compression;
 use pheme_broker::cluster::Role;
+use pheme_broker::group::Committed;
 use pheme_broker::{NodeId, Offset, PublishError, ReadError, Timestamp};
 
 use crate::load::{LIMIT, Load, TOPIC};
@@ -65,6 +66,26 @@ fn any_node_publishes_fetches_waits_and_looks_up_times() {
             ]
         });
         assert_eq!(found.map(|found| found.unwrap().unwrap().offset), [Offset(1), Offset(2)]);
+    }
+}
+
+#[test]
+fn any_node_commits_offsets_and_reads_what_another_committed() {
+    let mut world = World::cluster_of(3);
+    world.on(1, async |broker| drop(Stream::create(&broker, "events", &[]).await));
+    world.until("every node has the topic", |world| {
+        (1..=3).all(|machine| world.on(machine, async |broker| broker.topic("events").is_some()))
+    });
+
+    for machine in 1..=3 {
+        let committed = Committed::new(Offset(machine as i64), None, "note").unwrap();
+        let sent = committed.clone();
+        let outcome = world.on_stream(machine, "events", async |stream| {
+            stream.broker.commit_offsets("readers", vec![(stream.partition, sent)]).await
+        });
+        assert_eq!(outcome, Ok(vec![Ok(())]));
+        let found = world.on(machine % 3 + 1, async |broker| broker.committed_offsets("readers").await);
+        assert_eq!(found.unwrap().into_values().collect::<Vec<_>>(), [committed]);
     }
 }
 

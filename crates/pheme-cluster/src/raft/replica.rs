@@ -203,9 +203,8 @@ impl Replica {
             Change::Vote(vote) => log.change(Change::Vote(vote)),
             Change::Truncate(index) => log.change(Change::Truncate(index.max(applied.next_index()))),
             Change::Append(entry) if entry.log_id.index < applied.next_index() => {}
-            Change::Append(entry) if entry.log_id.index > log.last_id().next_index() => {
-                return Err(Unreadable::Meaning("an entry is missing"));
-            }
+            // The checkpoint reflects a truncation that is still to come, and that removes this one too.
+            Change::Append(entry) if entry.log_id.index > log.last_id().next_index() => {}
             Change::Append(entry) => {
                 let id = entry.log_id;
                 log.change(Change::Append(entry));

@@ -76,7 +76,7 @@ impl Disk for FileDisk {
     }
 
     fn set_aside(&self, names: &[String]) -> io::Result<String> {
-        let name = set_aside_folder(|name| self.path.join(name).exists());
+        let name = set_aside_folder(names, |name| self.path.join(name).exists());
         let folder = self.path.join(&name);
         create_folder(&folder)?;
         names.iter().try_for_each(|name| fs::rename(self.path.join(name), folder.join(name)))?;

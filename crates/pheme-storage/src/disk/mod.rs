@@ -20,9 +20,12 @@ pub(crate) const PAGE_BYTES: usize = 4096;
 /// How errors name the folder itself.
 pub(crate) const FOLDER: &str = "the data folder";
 
-/// The first name for a folder of set-aside files that `is_taken` does not rule out.
-fn set_aside_folder(is_taken: impl Fn(&str) -> bool) -> String {
-    (1u32..).map(|number| format!("set-aside-{number}")).find(|name| !is_taken(name)).unwrap_or_default()
+/// The folder to set `names` aside in: the last one, if they are what a crash kept from reaching it, or else a new one.
+fn set_aside_folder(names: &[String], exists: impl Fn(&str) -> bool) -> String {
+    let folder = |number: u32| format!("set-aside-{number}");
+    let count = (1..).take_while(|&number| exists(&folder(number))).count() as u32;
+    let is_remainder = count > 0 && !names.iter().any(|name| exists(&format!("{}/{name}", folder(count))));
+    folder(if is_remainder { count } else { count + 1 })
 }
 
 /// A folder of files. A change to the folder is durable only after [`Disk::sync_folder`].

@@ -300,8 +300,9 @@ impl Disk for TestDisk {
 
     fn set_aside(&self, names: &[String]) -> io::Result<String> {
         let files = self.list()?;
-        let folder =
-            set_aside_folder(|folder| files.iter().any(|(name, _)| name.starts_with(&format!("{folder}/"))));
+        let exists =
+            |path: &str| files.iter().any(|(name, _)| name == path || name.starts_with(&format!("{path}/")));
+        let folder = set_aside_folder(names, exists);
         names.iter().try_for_each(|name| self.rename(name, &format!("{folder}/{name}")))?;
         self.sync_folder().map(|()| folder)
     }
