@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pheme_broker::batch::{Compression, Producer};
-use pheme_broker::{Broker, Offset, PublishError, ReadError, ReadLimit};
+use pheme_broker::group::Committed;
+use pheme_broker::{Broker, Offset, PublishError, ReadError, ReadLimit, TopicId};
 use tokio::time::{sleep, timeout};
 
 use crate::node::Node;
@@ -15,6 +16,7 @@ use crate::support::{Row, Stream, batch_of, new_topic, rows_of};
 use crate::world::World;
 
 pub(crate) const TOPIC: &str = "load";
+const GROUP: &str = "readers";
 pub(crate) const LIMIT: ReadLimit = ReadLimit { max_bytes: 8000, at_least_one: true };
 /// How long a client waits for one node before it tries another.
 const CALL_TIMEOUT: Duration = Duration::from_millis(700);
@@ -42,6 +44,10 @@ impl History {
 pub(crate) struct Load {
     nodes: Vec<Rc<Node>>,
     histories: Vec<RefCell<History>>,
+    /// The consumer group's last acknowledged offset.
+    committed: Cell<i64>,
+    /// Whether each topic made on the side should exist, where that is known.
+    topics: RefCell<BTreeMap<TopicId, bool>>,
     is_over: Cell<bool>,
     random: RefCell<fastrand::Rng>,
 }
@@ -63,6 +69,8 @@ impl Load {
         let load = Rc::new(Self {
             nodes: world.nodes.clone(),
             histories: (0..partitions).map(history).map(RefCell::new).collect(),
+            committed: Cell::new(0),
+            topics: RefCell::default(),
             is_over: Cell::new(false),
             random: world.random.fork().into(),
         });
@@ -70,6 +78,8 @@ impl Load {
             world.spawn(load.clone().keep_writing(number % partitions, number / partitions, id.unwrap().0));
         }
         (0..partitions).for_each(|partition| world.spawn(load.clone().keep_reading(partition)));
+        world.spawn(load.clone().keep_committing());
+        world.spawn(load.clone().keep_changing_topics());
         load.goes_on(world);
         load
     }
@@ -80,6 +90,8 @@ impl Load {
         let counts = || self.histories.iter().flat_map(|history| history.borrow().acknowledged.clone());
         // Three may have been answered just before.
         let wanted: Vec<_> = counts().map(|count| count + 4).collect();
+        let committed = self.committed.get();
+        world.until("commits go on", |_| self.committed.get() > committed);
         world.until("writes go on", |_| counts().zip(&wanted).all(|(count, &wanted)| count >= wanted));
     }
 
@@ -109,6 +121,15 @@ impl Load {
                 assert_eq!(offset, expected, "partition {partition} has a gap");
                 history.borrow_mut().note(offset, key);
             }
+        }
+        for (id, exists) in self.topics.take() {
+            let found = world.on(through, async move |broker| {
+                while broker.cluster().catch_up().await.is_err() {
+                    sleep(CALL_TIMEOUT).await;
+                }
+                broker.topic_by_id(id).is_some()
+            });
+            assert_eq!(found, exists, "whether {id:?} exists");
         }
     }
 
@@ -155,6 +176,46 @@ impl Load {
                     Err(PublishError::Unavailable(_)) => break,
                     Err(error) => panic!("{} was refused: {error}", key(sequence)),
                 }
+            }
+        }
+    }
+
+    async fn keep_committing(self: Rc<Self>) {
+        while !self.is_over.get() {
+            let told = self.committed.get();
+            let commit = async move |Stream { broker, partition, .. }| {
+                let found = broker.groups().committed(GROUP, partition).ok()?;
+                let found = found.map_or(0, |committed| committed.offset().0);
+                assert!((told..=told + 1).contains(&found), "{told} was committed, and {found} is found");
+                let next = Committed::new(Offset(told + 1), None, "").unwrap();
+                broker.groups().commit(GROUP, None, vec![(partition, next)]).await.ok()
+            };
+            if let Some(outcomes) = self.anywhere(0, commit).await.flatten() {
+                assert!(matches!(outcomes[..], [Ok(())]), "{outcomes:?}");
+                self.committed.set(told + 1);
+            }
+        }
+    }
+
+    /// Creates topics, uses each at once, and deletes every other one.
+    async fn keep_changing_topics(self: Rc<Self>) {
+        for number in (0..).take_while(|_| !self.is_over.get()) {
+            sleep(CALL_TIMEOUT).await;
+            let create = async move |Stream { broker, .. }| {
+                let name = format!("side-{number}");
+                let topic = broker.create_topic(new_topic(&name, 1, &[])).await.ok()?;
+                let sent = Stream::of(&broker, &name, 0)
+                    .send(batch_of(Compression::None, None, &[(0, "", None)]))
+                    .await;
+                assert!(matches!(sent, Ok(_) | Err(PublishError::Unavailable(_))), "{name}: {sent:?}");
+                Some(topic.id)
+            };
+            let Some(id) = self.anywhere(0, create).await.flatten() else { continue };
+            let delete = async move |stream: Stream| stream.broker.delete_topic(id).await;
+            if number % 2 == 0 {
+                self.topics.borrow_mut().insert(id, true);
+            } else if let Some(Ok(())) = self.anywhere(0, delete).await {
+                self.topics.borrow_mut().insert(id, false);
             }
         }
     }

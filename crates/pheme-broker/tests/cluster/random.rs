@@ -38,6 +38,16 @@ impl Run {
         }
     }
 
+    /// Only in a settled cluster, where a majority has everything.
+    fn maybe_wipe(&mut self) {
+        let (machine, through) = (self.any_member(), self.any_member());
+        let copies = self.members.len().min(self.world[1].options.borrow().cluster.replication_factor.into());
+        if machine != through && copies > 2 {
+            self.world.wipe(machine);
+            self.world.join(machine, through);
+        }
+    }
+
     fn disturb(&mut self) {
         let (one, other) = (self.any_member(), self.any_member());
         match self.world.random.u8(..16) {
@@ -135,10 +145,12 @@ fn no_history_of_faults_loses_repeats_or_changes_a_record() {
     for seed in seeds().map(|seed| first_seed() + seed) {
         println!("PHEME_TEST_SEED={seed}");
         let mut world = World::seeded(MACHINES, seed);
+        world.configure(1, |options| options.replication_factor = [3, 3, 2, 1, 5][seed as usize % 5]);
         world.form(3);
         let load = Load::start(&mut world);
         let mut run = Run { world, members: vec![1, 2, 3], leaving: Vec::new() };
         for _ in 0..ROUNDS {
+            run.maybe_wipe();
             for _ in 0..FAULTS_PER_ROUND {
                 run.disturb();
                 let max_ms = run.world.random.choice([50, 500, 2000, 3000]).unwrap();
