@@ -11,6 +11,7 @@ use bytes::Bytes;
 use openraft::raft::SnapshotResponse;
 use pheme_storage::{Item, Offset, ReadLimit};
 
+use crate::NodeId;
 use crate::host::Host;
 use crate::identity::CopyId;
 use crate::limits::CATCH_UP_READ_BYTES;
@@ -30,6 +31,9 @@ pub(crate) async fn install(
     let replica = &host.replica;
     let is_news = meta.last_log_id > replica.last_applied();
     let wanted = if is_news { replica.machine.logs_of(&state).ok()? } else { Vec::new() };
+    if is_news {
+        tracing::info!(group = replica.group, from = %NodeId::of(vote.leader_id.node_id), "catching up from a snapshot");
+    }
     for wanted in wanted {
         host.raft_of(copy)?;
         let log = replica.logs.open(wanted.number, wanted.rolling);

@@ -14,7 +14,6 @@ use openraft::raft::{
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 
 use super::{Snapshot, Types, Vote};
-use crate::NodeId;
 use crate::identity::CopyId;
 use crate::limits::APPENDS_IN_FLIGHT;
 use crate::node::Node;
@@ -132,7 +131,6 @@ impl RaftNetworkV2<Types> for Client {
         cancelled: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        tracing::info!(group = self.group, node = %NodeId::of(self.copy), "sending a snapshot");
         tokio::select! {
             biased;
             closed = cancelled => Err(closed.into()),
