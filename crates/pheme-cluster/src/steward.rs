@@ -103,6 +103,8 @@ impl<'a> Led<'a> {
             let directory = node.directory.machine();
             (directory.version, directory.groups[group].copies.clone(), directory.wanted_members(group))
         };
+        // A leader elected during that wait may have changed the members since they were noted.
+        self.host.serving_term().filter(|&term| term == self.term)?;
         let must_give_up =
             !aim.contains(&self.own) || !node.view.can_lead(node.id()) && *node.is_ready.borrow();
         let preferred = aim.first().copied().filter(|&copy| node.view.is_steady(NodeId::of(copy)));
