@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use pheme_cluster::{Pending, Unavailable};
-use uuid::Uuid;
 
 use super::catalog::{Action, CatalogCommand, CatalogReply};
 use super::{SavedTopic, Topic, TopicConfig, TopicId};
@@ -171,7 +170,8 @@ impl Broker {
 
     async fn propose_topic(&self, new: NewTopic) -> Result<Result<TopicId, CreateTopicError>, Unavailable> {
         let topic = Topic {
-            id: TopicId(Uuid::new_v4()),
+            // An id is no secret, and this generator is one that a simulation can seed.
+            id: TopicId(uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid()),
             partition_count: self.partitions_of(&new),
             serial: 0,
             first_shard: self.core.shards.index_for_name(&new.name),
