@@ -165,7 +165,7 @@ impl Cluster {
         self.node.call(node, Lane::Waiting, Request::Ask(question)).await.map_err(|_| Unavailable)
     }
 
-    /// Reports that a log could not be read. If that is damage and others have the data, the node replaces its own.
+    /// Reports that a log could not be read. If that is damage, the node replaces its data once others can do without it.
     pub fn note_read_failure(&self, error: &StorageError) {
         self.node.note_read_failure(error);
     }

@@ -30,6 +30,7 @@ pub(crate) struct Report {
     pub(crate) node: NodeId,
     /// Whether it may be handed leadership.
     pub(crate) can_lead: bool,
+    pub(crate) is_damaged: bool,
     /// For each group, the copy that it runs.
     pub(crate) copies: Vec<Option<CopyReport>>,
 }
@@ -76,6 +77,11 @@ impl View {
 
     pub(crate) fn can_lead(&self, node: NodeId) -> bool {
         self.heard.lock().get(&node).is_some_and(|heard| heard.report.can_lead)
+    }
+
+    /// Whether a node is up and knows of no damage to its store.
+    pub(crate) fn is_sound(&self, node: NodeId) -> bool {
+        self.heard.lock().get(&node).is_some_and(|heard| !heard.report.is_damaged)
     }
 
     pub(crate) fn is_steady(&self, node: NodeId) -> bool {
@@ -143,9 +149,12 @@ pub(crate) fn refresh(node: &Node, horizon: impl Fn(usize) -> u64) {
         node.drop_links(Some(id));
     }
     let copies = node.hosts.iter().map(|host| report_on(node, host, horizon(host.replica.group))).collect();
-    let can_lead =
-        *node.is_ready.borrow() && !node.is_stopping() && node.options.profile.role() == Role::Full;
-    if view.hear(Report { node: node.id(), can_lead, copies }) {
+    let is_damaged = node.damage.get().is_some();
+    let can_lead = !is_damaged
+        && *node.is_ready.borrow()
+        && !node.is_stopping()
+        && node.options.profile.role() == Role::Full;
+    if view.hear(Report { node: node.id(), can_lead, is_damaged, copies }) {
         view.news.send_replace(());
     }
     for host in &node.hosts {

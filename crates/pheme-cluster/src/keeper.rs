@@ -94,6 +94,7 @@ pub(crate) async fn keep_watch(node: Arc<Node>) {
     let mut has_complained = false;
     loop {
         sleep(ROUND_INTERVAL).await;
+        node.rejoin_if_damaged();
         for (host, rounds) in node.hosts.iter().zip(&mut leaderless_rounds) {
             *rounds = if host.leadership.borrow().leader.is_some() { 0 } else { rounds.saturating_add(1) };
             // A successor commits the entries of a leader that handed over, so give that a moment.

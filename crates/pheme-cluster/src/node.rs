@@ -20,7 +20,7 @@ use crate::host::Host;
 use crate::identity::{CopyId, Identity};
 use crate::peer::{Answer, CallError, Hello, Lane, Link, Request, ToCopy, Transport};
 use crate::raft::replica::SavedReplica;
-use crate::{Clock, ClusterOptions, Group, Leadership, NodeId};
+use crate::{Clock, ClusterOptions, Group, NodeId, takeover};
 
 /// The state in the store's checkpoint.
 #[derive(Message)]
@@ -59,6 +59,8 @@ pub(crate) struct Node {
     met_at: Mutex<BTreeMap<NodeId, String>>,
     /// Why the node stopped its store, if not for a failure.
     pub(crate) exit: OnceLock<Stop>,
+    /// The first damage that a read found in this run.
+    pub(crate) damage: OnceLock<String>,
     checkpointing: Mutex<()>,
 }
 
@@ -84,6 +86,7 @@ impl Node {
             links: Mutex::default(),
             met_at: Mutex::default(),
             exit: OnceLock::new(),
+            damage: OnceLock::new(),
             checkpointing: Mutex::new(()),
         })
     }
@@ -106,18 +109,27 @@ impl Node {
         self.stop(Stop::Restart(Restart(purpose)));
     }
 
-    /// Replaces this node's data if it is damaged and the others can do without it. Otherwise it goes on with the rest.
+    /// A node that finds damage hands its groups on, and replaces its data as soon as the others can do without it.
     pub(crate) fn note_read_failure(&self, error: &StorageError) {
-        let is_pair = || self.directory.machine().members().count() == 2;
+        if matches!(error, StorageError::Damaged { .. }) {
+            self.damage.get_or_init(|| error.to_string());
+            self.rejoin_if_damaged();
+        }
+    }
+
+    /// Leaving any sooner would stop the groups that need this node's vote, perhaps for good.
+    pub(crate) fn rejoin_if_damaged(&self) {
+        let Some(why) = self.damage.get() else { return };
+        // The other node of two takes over when this one asks to join.
+        let is_one_of_two = takeover::partner(&self.hosts, self.options.profile.role()).is_ok();
         let can_do_without = |host: &Arc<Host>| {
-            let Leadership { voters, in_step, .. } = host.leadership.borrow().clone();
-            let others = in_step.iter().filter(|&&node| node != self.id()).count();
-            // The other of two takes over when this one asks to join again.
-            2 * others > voters.len() || (others == 1 && is_pair())
+            let voters = host.leadership.borrow().voters.clone();
+            let sound =
+                voters.iter().filter(|&&voter| voter != self.id() && self.view.is_sound(voter)).count();
+            2 * sound > voters.len() || is_one_of_two && sound == 1
         };
-        let has_copies = || self.hosts.iter().all(can_do_without);
-        if matches!(error, StorageError::Damaged { .. }) && has_copies() {
-            self.restart(Purpose::Rejoin { why: error.to_string(), through: None });
+        if self.hosts.iter().all(can_do_without) {
+            self.restart(Purpose::Rejoin { why: why.clone(), through: None });
         }
     }
 

@@ -31,7 +31,7 @@ pub(crate) fn check(node: &Node) -> Result<NodeId, AdminError> {
 }
 
 /// The one other voter, if this node certainly has every acknowledged write.
-fn partner(hosts: &[Arc<Host>], role: Role) -> Result<NodeId, AdminError> {
+pub(crate) fn partner(hosts: &[Arc<Host>], role: Role) -> Result<NodeId, AdminError> {
     let mut others = BTreeSet::new();
     for host in hosts {
         let membership = host.replica.membership();

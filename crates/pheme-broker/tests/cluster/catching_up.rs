@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use pheme_broker::NodeId;
 
-use crate::load::{Load, TOPIC};
+use crate::load::{Load, TOPIC, read_through};
 use crate::support::{Stream, files, segment_bytes};
 use crate::world::World;
 
@@ -95,6 +97,14 @@ fn a_copy_that_missed_a_deletion_does_not_bring_the_key_back() {
     assert_eq!(Vec::from_iter(state.iter().filter_map(|(key, value)| value.as_ref().map(|_| key))), ["kept"]);
 }
 
+/// Damage to a segment is found only by reading it.
+fn can_read_everything(world: &mut World) -> bool {
+    world.on(1, async |broker| {
+        let read = async |partition| read_through(&Stream::of(&broker, TOPIC, partition)).await;
+        join_all((0..3).map(read)).await.iter().all(Result::is_ok)
+    })
+}
+
 /// `harm` acts on the crashed third machine. Returns whether its store was set aside.
 fn is_replaced_after(harm: impl FnOnce(&mut World)) -> bool {
     let mut world = World::cluster_of(3);
@@ -107,12 +117,7 @@ fn is_replaced_after(harm: impl FnOnce(&mut World)) -> bool {
     world.start(3);
 
     world.until("it is back as a new node", |world| {
-        // Damage to a segment is found by reading it.
-        for partition in 0..3 {
-            world.try_on(1, async move |broker| {
-                drop(crate::load::read_through(&Stream::of(&broker, TOPIC, partition)).await);
-            });
-        }
+        can_read_everything(world);
         world.status(3).is_some_and(|status| status.node == NodeId(4))
     });
     world.settle(&[1, 2, 3]);
@@ -147,6 +152,47 @@ fn a_node_with_a_damaged_journal_sets_it_aside_and_is_replaced() {
 #[test]
 fn a_node_with_a_damaged_segment_sets_it_aside_and_is_replaced() {
     assert!(is_replaced_after(|world| flip_a_bit_in_each(world, "segment-")));
+}
+
+/// A cluster whose third node has damaged segments that it has not yet read.
+fn with_hidden_damage(replication_factor: u16) -> (World, Rc<Load>) {
+    let mut world = World::new(3);
+    world.configure(1, |options| options.replication_factor = replication_factor);
+    world.form(3);
+    let load = Load::start(&mut world);
+    load.finish(&mut world, 1);
+    forget_entries(&mut world, &[3]);
+    world.crash(3);
+    flip_a_bit_in_each(&world, "segment-");
+    world.start(3);
+    world.settle(&[1, 2, 3]);
+    (world, load)
+}
+
+#[test]
+fn a_damaged_node_hands_on_its_groups_and_stays_while_its_vote_is_needed() {
+    let (mut world, load) = with_hidden_damage(3);
+    world.crash(2);
+    world.until("it is missed", |world| !world.on(3, async |broker| broker.cluster().is_up(NodeId(2))));
+
+    world.until("the sound node serves", can_read_everything);
+    assert_eq!(world.status(3).unwrap().node, NodeId(3));
+
+    world.start(2);
+    world.until("it is replaced", |world| world[3].has_set_aside());
+    world.settle(&[1, 2, 3]);
+    load.check(&mut world, 3);
+}
+
+#[test]
+fn a_damaged_node_with_one_of_two_copies_among_three_nodes_can_be_drained() {
+    let (mut world, load) = with_hidden_damage(2);
+
+    world.until("sound nodes serve", can_read_everything);
+    world.remove(3, 1);
+
+    world.settle(&[1, 2]);
+    load.check(&mut world, 1);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use pheme_broker::{NodeId, OpenError, Stop};
 use crate::load::Load;
 use crate::node::Exit;
 use crate::support::{Stream, segment_bytes};
-use crate::world::World;
+use crate::world::{World, first_seed};
 
 fn add(world: &mut World, machine: usize) -> Result<NodeId, AdminError> {
     let address = world[machine].address();
@@ -130,4 +130,43 @@ fn a_single_copy_moves_to_a_new_node_and_back() {
     world.leave_only(1);
 
     load.finish(&mut world, 1);
+}
+
+#[test]
+fn a_node_that_moves_to_another_address_keeps_its_place() {
+    let mut world = World::new(4);
+    world.form(3);
+    let load = Load::start(&mut world);
+
+    world.crash(3);
+    world[4].disk.swap(&world[3].disk);
+    world.start(4);
+
+    let moved = world.settle(&[1, 2, 4]).nodes.pop().unwrap();
+    assert_eq!((moved.id, moved.peer), (NodeId(3), world[4].address()));
+    load.finish(&mut world, 4);
+}
+
+#[test]
+fn a_node_that_loses_power_at_any_point_of_joining_joins_when_started_again() {
+    let mut world = World::new(2);
+    world.form(1);
+    world.on(1, async |broker| Stream::create(&broker, "events", &[]).await.put("key", None).await);
+
+    for change in (1..60).step_by(7).map(|change| change + first_seed() % 7) {
+        world.wipe(2);
+        world[2].disk.borrow().cut_power_at(change);
+        world.join(2, 1);
+        world.until("it fails or is done", |world| {
+            let is_done = |status: Status| status.is_settled && status.nodes.len() == 2;
+            let has_failed = world[2].exit.borrow().is_some();
+            has_failed || world.status(2).is_some_and(is_done)
+        });
+        world.crash(2);
+        world.start(2);
+
+        world.settle(&[1, 2]);
+        world.leave_only(1);
+    }
+    assert_eq!(world.read(1, "events").len(), 1);
 }

@@ -112,3 +112,28 @@ fn when_both_sides_of_a_split_took_over_the_first_goes_on() {
     world.leave_only(1);
     assert_eq!(Vec::from_iter(world.read(1, "events").into_iter().map(|row| row.1)), ["before", "first"]);
 }
+
+#[test]
+fn a_split_that_both_sides_took_over_unattended_heals_into_one_cluster() {
+    let mut world = pair(Some(Duration::from_secs(3)));
+
+    world.isolate(1);
+    for machine in 1..=2 {
+        world.until("it takes over", |world| world.status(machine).is_some_and(|status| status.epoch == 1));
+    }
+    world.heal();
+
+    world.settle(&[1, 2]);
+    assert_ne!(world[1].has_set_aside(), world[2].has_set_aside());
+}
+
+#[test]
+fn a_pause_shorter_than_the_patience_takes_nothing_over() {
+    let mut world = pair(Some(Duration::from_secs(6)));
+    let load = Load::start(&mut world);
+
+    world.pause(1, Duration::from_secs(4));
+
+    assert_eq!(world.settle(&[1, 2]).epoch, 0);
+    load.finish(&mut world, 1);
+}
