@@ -156,7 +156,7 @@ impl Load {
         let key = move |sequence| format!("{id}-{sequence}");
         while !self.is_over.get() {
             let first = history.borrow().acknowledged[writer] as i32;
-            let count = if first == 0 { 1 } else { self.random.borrow_mut().i32(1..=3) };
+            let count = self.random.borrow_mut().i32(1..=3);
             let send = async move |stream: Stream| {
                 let value = "v".repeat(300);
                 let batches = (first..first + count).map(|base_sequence| {

@@ -2,6 +2,10 @@
 //!
 //! `PHEME_TEST_SEEDS=100` runs a hundred random histories, `PHEME_TEST_SEED=7` starts every test from
 //! that seed, and `PHEME_TEST_LOG=pheme=debug` shows what the nodes log.
+//!
+//! A seed fixes the faults, the network, the disks and the election time-outs. Tokio's own draws, which
+//! order some wake-ups, can be fixed only in a build with `RUSTFLAGS="--cfg tokio_unstable"`. There a
+//! seed replays step for step; elsewhere its runs drift apart.
 
 mod catching_up;
 mod failover;

@@ -6,8 +6,7 @@ use pheme_broker::Stop;
 
 use crate::load::Load;
 use crate::node::Exit;
-use crate::support::seeds;
-use crate::world::{World, first_seed};
+use crate::world::{World, each_seed};
 
 const MACHINES: usize = 5;
 const ROUNDS: usize = 3;
@@ -85,8 +84,7 @@ impl Run {
     }
 
     fn lose_power_while_writing(&mut self, machine: usize) {
-        let disk = self.world[machine].disk.borrow().clone();
-        disk.cut_power_at(disk.changes() + self.world.random.u64(1..30));
+        self.world.cut_power_soon(machine);
         self.world.pass(Duration::from_millis(300));
         self.world.crash(machine);
     }
@@ -142,8 +140,7 @@ impl Run {
 
 #[test]
 fn no_history_of_faults_loses_repeats_or_changes_a_record() {
-    for seed in seeds().map(|seed| first_seed() + seed) {
-        println!("PHEME_TEST_SEED={seed}");
+    for seed in each_seed() {
         let mut world = World::seeded(MACHINES, seed);
         world.configure(1, |options| options.replication_factor = [3, 3, 2, 1, 5][seed as usize % 5]);
         world.form(3);

@@ -6,10 +6,13 @@ use pheme_broker::{NodeId, PublishError};
 
 use crate::load::{Load, TOPIC};
 use crate::support::{Stream, batch_of};
-use crate::world::World;
+use crate::world::{World, each_seed};
 
 fn pair(takeover_after: Option<Duration>) -> World {
-    let mut world = World::new(2);
+    pair_in(World::new(2), takeover_after)
+}
+
+fn pair_in(mut world: World, takeover_after: Option<Duration>) -> World {
     for machine in 1..=2 {
         world.configure(machine, |options| {
             (options.replication_factor, options.takeover_after) = (2, takeover_after);
@@ -136,4 +139,35 @@ fn a_pause_shorter_than_the_patience_takes_nothing_over() {
 
     assert_eq!(world.settle(&[1, 2]).epoch, 0);
     load.finish(&mut world, 1);
+}
+
+/// Without a split only one side can take over, so nothing may be lost.
+#[test]
+fn no_history_of_crashes_and_unattended_takeovers_loses_a_record() {
+    for seed in each_seed() {
+        let mut world = pair_in(World::seeded(2, seed), Some(Duration::ZERO));
+        let load = Load::start(&mut world);
+        for _ in 0..24 {
+            let machine = world.random.usize(1..=2);
+            let has_ended = world[machine].exit.borrow().is_some();
+            if has_ended || !world[machine].is_on.get() {
+                world.crash(machine);
+                world.start(machine);
+            } else if world.random.bool() {
+                world.crash(machine);
+            }
+            // This strikes in the middle of a takeover or a return as well.
+            if world.random.u8(..3) == 0 {
+                world.cut_power_soon(machine);
+            }
+            let time = world.random.choice([100, 700, 3500]).unwrap();
+            world.pass(Duration::from_millis(time));
+        }
+        for machine in 1..=2 {
+            world.crash(machine);
+            world.start(machine);
+        }
+        world.settle(&[1, 2]);
+        load.finish(&mut world, 1);
+    }
 }

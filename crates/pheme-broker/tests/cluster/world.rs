@@ -18,7 +18,7 @@ use tracing_subscriber::prelude::*;
 
 use crate::network::Wires;
 use crate::node::{Exit, Node};
-use crate::support::{Row, Stream};
+use crate::support::{Row, Stream, seeds};
 
 const TICK: Duration = Duration::from_millis(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -36,6 +36,11 @@ pub(crate) fn now() -> Duration {
 
 pub(crate) fn first_seed() -> u64 {
     std::env::var("PHEME_TEST_SEED").map_or(0, |seed| seed.parse().unwrap())
+}
+
+/// The seeds of the random histories. Each is printed, for whoever sees one fail.
+pub(crate) fn each_seed() -> impl Iterator<Item = u64> {
+    seeds().map(|seed| first_seed() + seed).inspect(|seed| println!("PHEME_TEST_SEED={seed}"))
 }
 
 /// Shows logs if asked to, and notes panics, which Tokio would keep within their tasks.
@@ -312,6 +317,12 @@ impl World {
         tracing::info!(machine, "crashing");
         self[machine].disk.replace_with(|disk| disk.reboot());
         self.switch(machine, false);
+    }
+
+    /// Has the disk fail in the middle of one of its next few writes or syncs.
+    pub(crate) fn cut_power_soon(&mut self, machine: usize) {
+        let disk = self[machine].disk.borrow().clone();
+        disk.cut_power_at(disk.changes() + self.random.u64(1..30));
     }
 
     pub(crate) fn wipe(&mut self, machine: usize) {
