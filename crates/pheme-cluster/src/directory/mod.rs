@@ -216,9 +216,12 @@ impl Directory {
         if self.staying(Role::Full).eq([node]) {
             return Err(AdminError::LastNode);
         }
-        self.members.get_mut(&node.0).ok_or_else(|| AdminError::UnknownNode(node.to_string()))?.is_leaving =
-            true;
-        self.place();
+        let member =
+            self.members.get_mut(&node.0).ok_or_else(|| AdminError::UnknownNode(node.to_string()))?;
+        // Asking again must not set a new aim, which every group would have to confirm afresh.
+        if !std::mem::replace(&mut member.is_leaving, true) {
+            self.place();
+        }
         Ok(())
     }
 
