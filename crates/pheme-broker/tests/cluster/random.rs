@@ -6,6 +6,7 @@ use pheme_broker::Stop;
 
 use crate::load::Load;
 use crate::node::Exit;
+use crate::support::files;
 use crate::world::{World, each_seed};
 
 const MACHINES: usize = 5;
@@ -134,7 +135,9 @@ impl Run {
             self.world.crash(machine);
         }
         self.world.settle(&self.members);
-        assert!(!self.world.nodes.iter().any(|node| node.has_set_aside()), "a crash was taken for damage");
+        // An interrupted join may set an empty store aside.
+        let mut names = self.world.nodes.iter().flat_map(|node| files(&node.disk.borrow(), ""));
+        assert!(!names.any(|(name, _)| name.contains("/segment-")), "a crash was taken for damage");
     }
 }
 
