@@ -90,6 +90,10 @@ fn a_stopping_node_hands_over_and_nodes_that_all_restart_on_free_ports_find_each
     let mut nodes =
         ["first", "second", "third"].map(|name| Server::spawn(&mut home.command(&format!("--name {name}"))));
     assert!(nodes.iter_mut().all(|node| node.reaches("ready")));
+    // Each has a new Kafka port, which the others hear of a moment after it is ready.
+    let ports = nodes.each_ref().map(|node| node.reported("kafka").to_owned());
+    let is_current = |status: &Status| status.nodes.iter().all(|node| ports.contains(&node.clients["kafka"]));
+    eventually(|| nodes[0].cluster().filter(is_current));
     read(&nodes[0], "kept");
 }
 
