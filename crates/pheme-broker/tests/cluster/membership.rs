@@ -142,8 +142,11 @@ fn a_node_that_moves_to_another_address_keeps_its_place() {
     world[4].disk.swap(&world[3].disk);
     world.start(4);
 
-    let moved = world.settle(&[1, 2, 4]).nodes.pop().unwrap();
-    assert_eq!((moved.id, moved.peer), (NodeId(3), world[4].address()));
+    world.settle(&[1, 2, 4]);
+    world.until("the directory has the new address", |world| {
+        let moved = world.status(1).and_then(|mut status| status.nodes.pop());
+        moved.is_some_and(|moved| (moved.id, moved.peer) == (NodeId(3), world[4].address()))
+    });
     load.finish(&mut world, 4);
 }
 
