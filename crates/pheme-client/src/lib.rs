@@ -1,0 +1,1 @@
+//! The Rust client of Pheme's HTTP API, and that API's types.

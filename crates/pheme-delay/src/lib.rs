@@ -1,0 +1,1 @@
+//! A queue whose items wait out a delay and may expire.

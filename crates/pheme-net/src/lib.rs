@@ -1,0 +1,1 @@
+//! Accepting Pheme's clients, with or without TLS.
