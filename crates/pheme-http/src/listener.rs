@@ -1,9 +1,13 @@
 //! Accepts connections and runs each under the bounds in `limits`, which `axum::serve` cannot set.
 
 use axum::serve::Listener;
+use hyper::Request;
+use hyper::body::Incoming;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use pheme_net::Peer;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
@@ -25,7 +29,14 @@ pub async fn serve(mut listener: TcpListener, status: Status) {
         tokio::select! {
             // axum's `accept` retries after an error, pausing when descriptors run out.
             (stream, peer) = Listener::accept(&mut listener), if connections.len() < CONNECTIONS_MAX => {
-                let connection = http.serve_connection(TokioIo::new(stream), service.clone());
+                let _ = stream.set_nodelay(true);
+                let known = Peer { address: peer, is_loopback_listener: !is_open, is_tls: false, certificate_name: None };
+                let service = service.clone();
+                let service = service_fn(move |mut request: Request<Incoming>| {
+                    request.extensions_mut().insert(known.clone());
+                    service.call(request)
+                });
+                let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
                 connections.spawn(async move {
                     if let Err(error) = connection.await {
                         tracing::debug!(%peer, %error, "closed an HTTP connection");
