@@ -1,0 +1,11 @@
+//! The crate's public face, checked against naive models.
+
+mod load;
+mod sorted_set;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run.
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
