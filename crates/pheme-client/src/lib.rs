@@ -1,1 +1,3 @@
 //! The Rust client of Pheme's HTTP API, and that API's types.
+
+pub mod api;

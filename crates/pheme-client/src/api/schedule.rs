@@ -1,0 +1,1 @@
+//! Messages that are held until they are due.
