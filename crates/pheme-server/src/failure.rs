@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use pheme_broker::cluster::{AdminError, Unadvertised};
 use pheme_storage::StorageError;
 
-use crate::cluster::CommandError;
+use crate::commands::CommandError;
 use crate::key::KeyError;
 use crate::listeners::ListenError;
 use crate::secret::SecretError;
@@ -112,10 +112,7 @@ impl Failure {
             Self::Secret(_) => 11,
             Self::NotFresh { .. } => 12,
             Self::Untrusted { .. } | Self::JoinRefused { .. } => 13,
-            Self::Command(CommandError::NoAnswer { .. }) => 20,
-            Self::Command(CommandError::Refused(_)) => 21,
-            Self::Command(CommandError::Unavailable(_)) => 22,
-            Self::Command(CommandError::LocalNodeEnded { .. }) => 23,
+            Self::Command(error) => error.status(),
         }
     }
 }

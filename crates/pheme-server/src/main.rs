@@ -1,7 +1,7 @@
 //! The `pheme` command: it reads the settings, opens the store and wires the listeners to the broker,
-//! or it asks a running node about its cluster.
+//! or it is a client of a running cluster.
 
-mod cluster;
+mod commands;
 mod failure;
 mod key;
 mod listeners;
@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::cluster::ClusterCommand;
+use crate::commands::ClientCommand;
 use crate::failure::Failure;
 use crate::settings::{Command, Settings};
 
@@ -27,7 +27,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let outcome = settings::load().and_then(|command| match command {
         Command::Serve(settings) => run_server(&settings),
-        Command::Cluster(command) => run_client(command),
+        Command::Client(command) => run_client(*command),
     });
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
@@ -44,9 +44,12 @@ fn run_server(settings: &Settings) -> Result<(), Failure> {
     outcome
 }
 
-fn run_client(command: ClusterCommand) -> Result<(), Failure> {
+fn run_client(command: ClientCommand) -> Result<(), Failure> {
     let runtime = Builder::new_current_thread().enable_all().build().map_err(Failure::Process)?;
-    runtime.block_on(cluster::run(command))
+    let outcome = runtime.block_on(commands::run(command));
+    // A read of standard input cannot be cancelled.
+    runtime.shutdown_background();
+    outcome
 }
 
 /// One core is left to the threads that write the journal and the segments. If that leaves only one,

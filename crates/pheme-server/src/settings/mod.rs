@@ -18,7 +18,7 @@ pub(crate) use address::{Advertised, ListenAddress};
 pub(crate) use file::FileError;
 pub(crate) use sources::{load, warn_of_misspelt_variables};
 
-use crate::cluster::ClusterCommand;
+use crate::commands::ClientCommand;
 
 /// A durable, encrypted message broker that stock Kafka clients use.
 #[derive(Debug, Parser)]
@@ -30,9 +30,8 @@ pub(crate) enum Command {
     /// beats the file.
     #[command(mut_args = sources::with_variable)]
     Serve(Box<Settings>),
-    /// Look at a cluster, change its nodes, or run one on this machine
-    #[command(subcommand)]
-    Cluster(ClusterCommand),
+    #[command(flatten)]
+    Client(Box<ClientCommand>),
 }
 
 #[derive(Debug, Args)]

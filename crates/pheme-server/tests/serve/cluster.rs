@@ -115,7 +115,7 @@ fn a_command_that_fails_says_why_and_has_its_own_status() {
     home.ask_in_vain(&server, "remove no/such?node").expect(21, &["no node has", "no/such?node"]);
     home.ask_in_vain(&server, "remove 1").expect(21, &["last node"]);
     home.ask_in_vain(&server, "takeover").expect(21, &["two voting nodes"]);
-    home.ask_at("https://localhost:1", "status").0.expect(2, &["http://HOST:PORT"]);
+    home.ask_at("ftp://localhost:1", "status").0.expect(2, &["http://HOST:PORT"]);
 
     let other_program = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = other_program.local_addr().unwrap().to_string();

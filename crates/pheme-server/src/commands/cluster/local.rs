@@ -12,13 +12,14 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use parking_lot::Mutex;
+use pheme_client::Client;
+use pheme_client::api::cluster::ClusterStatus;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 use super::CommandError;
 use super::changes::POLL_INTERVAL;
-use super::client::Client;
 use crate::failure::Failure;
 use crate::process::{StopSignals, announce};
 use crate::{listeners, secret, settings};
@@ -187,8 +188,8 @@ impl Node {
         self.report.lock().get(label).cloned()
     }
 
-    async fn status(&self) -> Option<pheme_broker::cluster::Status> {
-        Client { address: self.reported("http")? }.status().await.ok()
+    async fn status(&self) -> Option<ClusterStatus> {
+        Client::new([self.reported("http")?]).ok()?.with_patience(Duration::ZERO).cluster().await.ok()
     }
 
     fn terminate(&self) {

@@ -1,0 +1,83 @@
+//! The client and its settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use reqwest::header::HeaderValue;
+
+use crate::limits::PATIENCE_DEFAULT;
+use crate::nodes::Nodes;
+use crate::{Address, Credentials, Error, Tls};
+
+/// A client of one cluster. Clones are cheap and share their connections.
+///
+/// A call goes to the node that answered last. If that one is down, hangs or cannot serve, the call is
+/// repeated at the others in turn. A write acts once however often it is repeated.
+#[derive(Clone, Debug)]
+pub struct Client {
+    nodes: Arc<RwLock<Arc<Nodes>>>,
+    tls: Arc<Tls>,
+    pub(crate) authorization: Option<HeaderValue>,
+    pub(crate) patience: Duration,
+}
+
+impl Client {
+    /// A client of the nodes at these [addresses](Address). It connects at its first call.
+    pub fn new(addresses: impl IntoIterator<Item = impl ToString>) -> Result<Self, Error> {
+        Self::with_tls(addresses, Tls::default())
+    }
+
+    /// The same, with an authority to trust or a certificate to show.
+    pub fn with_tls(addresses: impl IntoIterator<Item = impl ToString>, tls: Tls) -> Result<Self, Error> {
+        let nodes = Arc::new(RwLock::new(Nodes::new(addresses, &tls)?.into()));
+        Ok(Self { nodes, tls: tls.into(), authorization: None, patience: PATIENCE_DEFAULT })
+    }
+
+    /// This client, logging in with `credentials`.
+    pub fn with_credentials(self, credentials: &Credentials) -> Result<Self, Error> {
+        Ok(Self { authorization: Some(credentials.header()?), ..self })
+    }
+
+    /// This client, sending no token or password.
+    pub fn without_credentials(self) -> Self {
+        Self { authorization: None, ..self }
+    }
+
+    /// This client, trying again for this long after a call's first failure instead of 30 seconds. With
+    /// zero it asks each address once. A write is never repeated later than 90 seconds after it was sent.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// A client of other addresses, with this one's credentials and settings.
+    pub fn at(&self, addresses: impl IntoIterator<Item = impl ToString>) -> Result<Self, Error> {
+        Ok(Self { nodes: Arc::new(RwLock::new(Nodes::new(addresses, &self.tls)?.into())), ..self.clone() })
+    }
+
+    /// Gives this client and its clones other addresses, as when the cluster has gained or lost a node.
+    pub fn set_addresses(&self, addresses: impl IntoIterator<Item = impl ToString>) -> Result<(), Error> {
+        let nodes = Nodes::new(addresses, &self.tls)?;
+        *self.nodes.write() = nodes.into();
+        Ok(())
+    }
+
+    /// The addresses that it was given; at least one.
+    pub fn addresses(&self) -> Vec<Address> {
+        self.nodes().iter().map(|node| node.address.clone()).collect()
+    }
+
+    /// Whether any of its nodes serves clients now.
+    pub async fn is_ready(&self) -> bool {
+        for node in self.nodes().iter() {
+            if node.probe().await.is_some_and(|status| status.is_success()) {
+                return true;
+            }
+        }
+        false
+    }
+
+    pub(crate) fn nodes(&self) -> Arc<Nodes> {
+        self.nodes.read().clone()
+    }
+}

@@ -1,0 +1,31 @@
+//! The client's bounds and time-outs.
+
+use std::time::Duration;
+
+/// How long a call goes on trying after its first failure, unless told otherwise. Far above an election.
+pub(crate) const PATIENCE_DEFAULT: Duration = Duration::from_secs(30);
+
+/// A write is given up this long after it was first sent, since servers forget its key after two minutes.
+pub(crate) const WRITE_RETRY_WINDOW: Duration = Duration::from_secs(90);
+
+/// The pause after the first round in which all addresses failed. It doubles with each further round.
+pub(crate) const PAUSE_MIN: Duration = Duration::from_millis(25);
+pub(crate) const PAUSE_MAX: Duration = Duration::from_secs(1);
+
+/// How long a request may go unanswered before its node is asked for a sign of life, and asked again.
+pub(crate) const PROBE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A node that gives no sign of life for this long is taken to hang.
+pub(crate) const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// How long a node that does give signs of life has for one answer, on top of any wait that was asked for.
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Below the 30 seconds after which a server closes an idle connection.
+pub(crate) const IDLE_CONNECTION_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Above the largest page of messages, even if JSON spells each byte with six.
+pub(crate) const ANSWER_MAX_BYTES: usize = 512 << 20;
+
+/// One long poll of a tail: below the idle time-outs of common proxies.
+pub(crate) const TAIL_WAIT_MS: u32 = 25_000;

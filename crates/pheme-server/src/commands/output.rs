@@ -1,0 +1,57 @@
+//! What the commands print: tables and sentences for people, JSON for scripts.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::Target;
+
+/// Prints a command's outcome on standard output, in the form that was asked for.
+pub(super) fn print(target: &Target, value: &impl Serialize, for_people: &str) {
+    let json = || serde_json::to_string(value).expect("the API's types have only strings as keys");
+    // A reader such as `head` may have gone.
+    let _ = writeln!(io::stdout(), "{}", if target.json { json() } else { for_people.to_owned() });
+}
+
+/// Prints progress on standard error.
+pub(super) fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", harmless(line));
+}
+
+/// Spells out the characters that a terminal would act on or hide.
+pub(super) fn harmless(text: &str) -> String {
+    let spell = |character: char| match character {
+        '"' | '\'' | '\\' => character.to_string(),
+        _ => character.escape_debug().to_string(),
+    };
+    text.chars().map(spell).collect()
+}
+
+/// Columns under their headings. Cells are made harmless, and an empty one shows as a dash.
+pub(super) fn table<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> String {
+    let cell = |text: String| if text.is_empty() { "-".to_owned() } else { harmless(&text) };
+    let rows: Vec<_> =
+        std::iter::once(headings.map(str::to_owned)).chain(rows.map(|row| row.map(cell))).collect();
+    let widths: [usize; COLUMNS] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; COLUMNS]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_lines_up_and_a_name_cannot_drive_the_terminal() {
+        let rows = [["a\u{1b}[2J\n", "1"], ["", "\u{202e}é's"]].map(|row| row.map(str::to_owned));
+        let expected = ["NAME          NODE", r"a\u{1b}[2J\n  1", r"-             \u{202e}é's"];
+        assert_eq!(table(["NAME", "NODE"], rows.into_iter()), expected.join("\n"));
+    }
+}
