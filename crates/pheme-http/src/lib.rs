@@ -13,7 +13,6 @@ mod routes;
 mod status;
 
 pub use admin::{ChangedNode, NewNode};
-pub use limits::CONNECTIONS_MAX;
-pub use listener::serve;
+pub use listener::{serve, serve_until};
 pub use problem::Problem;
 pub use status::{Phase, Status};

@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-/// Open connections. Further clients wait in the listen queue.
-pub const CONNECTIONS_MAX: usize = 1024;
-
 /// A request's line and headers together.
 pub(crate) const REQUEST_HEAD_MAX_BYTES: usize = 64 * 1024;
 

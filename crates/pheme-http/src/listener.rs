@@ -1,49 +1,62 @@
-//! Accepts connections and runs each under the bounds in `limits`, which `axum::serve` cannot set.
+//! Runs each connection under the bounds in `limits`, which `axum::serve` cannot set.
 
-use axum::serve::Listener;
+use std::pin::pin;
+
+use axum::Router;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use pheme_net::Peer;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use pheme_net::{Connection, Listener, Protocol};
+use tokio_util::sync::CancellationToken;
 
-use crate::limits::{CONNECTIONS_MAX, REQUEST_HEAD_MAX_BYTES, REQUEST_HEAD_TIMEOUT};
+use crate::limits::{REQUEST_HEAD_MAX_BYTES, REQUEST_HEAD_TIMEOUT};
 use crate::{Status, routes};
 
-/// Answers requests until the future is dropped, which closes every connection.
-/// A change to the cluster is made whole or not at all, so there is nothing to drain.
-pub async fn serve(mut listener: TcpListener, status: Status) {
-    let is_open = listener.local_addr().is_ok_and(|address| !address.ip().to_canonical().is_loopback());
-    let service = TowerToHyperService::new(routes::router(status, !is_open));
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new())
-        .header_read_timeout(REQUEST_HEAD_TIMEOUT)
-        .max_buf_size(REQUEST_HEAD_MAX_BYTES);
+static HTTP: Protocol = Protocol {
+    name: "HTTP",
+    tls_advice: "ask for it with https:// or wss://",
+    plaintext_refusal: b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\nconnection: close\r\n\r\n\
+                         This port speaks TLS. Ask for it with https:// or wss://.\n",
+};
 
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            // axum's `accept` retries after an error, pausing when descriptors run out.
-            (stream, peer) = Listener::accept(&mut listener), if connections.len() < CONNECTIONS_MAX => {
-                let _ = stream.set_nodelay(true);
-                let known = Peer { address: peer, is_loopback_listener: !is_open, is_tls: false, certificate_name: None };
-                let service = service.clone();
-                let service = service_fn(move |mut request: Request<Incoming>| {
-                    request.extensions_mut().insert(known.clone());
-                    service.call(request)
-                });
-                let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
-                connections.spawn(async move {
-                    if let Err(error) = connection.await {
-                        tracing::debug!(%peer, %error, "closed an HTTP connection");
-                    }
-                });
-            }
-            Some(_) = connections.join_next() => {}
+/// Answers requests until the future is dropped, which closes every connection.
+pub async fn serve(listener: impl Into<Listener>, status: Status) {
+    serve_until(listener.into(), status, CancellationToken::new()).await;
+}
+
+/// Answers requests until `stop` is cancelled, and returns once those under way have been answered or
+/// have run out of time.
+pub async fn serve_until(listener: Listener, status: Status, stop: CancellationToken) {
+    let router = routes::router(status, listener.is_on_loopback());
+    listener.serve(&HTTP, stop, move |connection| answer(connection, router.clone())).await;
+}
+
+async fn answer(connection: Connection, router: Router) {
+    let Connection { stream, peer, stop, .. } = connection;
+    let (address, router) = (peer.address, TowerToHyperService::new(router));
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer.clone());
+        router.call(request)
+    });
+    let serving = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(REQUEST_HEAD_TIMEOUT)
+        .max_buf_size(REQUEST_HEAD_MAX_BYTES)
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
+    let mut serving = pin!(serving);
+    let outcome = tokio::select! {
+        biased;
+        outcome = &mut serving => outcome,
+        () = stop.cancelled() => {
+            serving.as_mut().graceful_shutdown();
+            serving.await
         }
+    };
+    if let Err(error) = outcome {
+        tracing::debug!(peer = %address, %error, "closed an HTTP connection");
     }
 }

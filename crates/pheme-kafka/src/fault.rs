@@ -9,7 +9,7 @@ use kafka_protocol::messages::ApiKey;
 pub(crate) enum Fault {
     #[error("the client went away in the middle of a request")]
     Truncated,
-    #[error("a frame of {0} bytes cannot be a Kafka request (is the client using TLS or another protocol?)")]
+    #[error("a frame of {0} bytes cannot be a Kafka request (is the client using another protocol?)")]
     NotKafka(i32),
     #[error("a {api:?} request of {bytes} bytes is over the limit of {limit}")]
     Oversized { api: ApiKey, bytes: usize, limit: usize },

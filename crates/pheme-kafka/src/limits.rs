@@ -78,9 +78,3 @@ pub(crate) const CATCH_UP_MAX: Duration = Duration::from_millis(250);
 /// How long a node stays in Metadata once it is down. When one answer both drops a broker and moves
 /// its partitions, librdkafka forgets their new leaders, and asks again only a second later.
 pub(crate) const LISTED_AFTER_FALL: Duration = Duration::from_secs(3);
-/// Silence after which TCP probes whether the client's machine is still there.
-pub(crate) const KEEPALIVE_TIME: Duration = Duration::from_secs(300);
-/// The pause after a failed `accept`, which would otherwise fail again at once.
-pub(crate) const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(50);
-/// How long connections have at shutdown to answer what they had queued.
-pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);

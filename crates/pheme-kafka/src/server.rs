@@ -1,21 +1,25 @@
-//! The listener: accepts connections and sees them out at shutdown.
+//! The server, and what its connections share.
 
 use std::sync::Arc;
 
 use pheme_broker::Broker;
+use pheme_net::{Listener, Protocol};
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
-use tracing::{error, warn};
 
 use crate::budget::Budget;
 use crate::connection;
 use crate::limits::{
-    ACCEPT_RETRY_DELAY, FETCHES_BUDGET_BYTES, HUGE_REQUESTS_BUDGET_BYTES, REPLIES_BUDGET_BYTES,
-    REQUESTS_BUDGET_BYTES, SHUTDOWN_GRACE, WAITS_BUDGET_BYTES,
+    FETCHES_BUDGET_BYTES, HUGE_REQUESTS_BUDGET_BYTES, REPLIES_BUDGET_BYTES, REQUESTS_BUDGET_BYTES,
+    WAITS_BUDGET_BYTES,
 };
 use crate::metrics::Metrics;
+
+static KAFKA: Protocol = Protocol {
+    name: "Kafka",
+    tls_advice: "set its security.protocol to SSL or SASL_SSL",
+    plaintext_refusal: b"",
+};
 
 /// How a [`KafkaServer`] presents itself.
 #[derive(Clone, Debug, Default)]
@@ -23,9 +27,6 @@ pub struct KafkaOptions {
     /// The host and port that clients are told to connect to. Without it, each client is told the
     /// address that its own connection reached.
     pub advertised: Option<(String, u16)>,
-    /// With this many connections open, further clients wait in the listen queue. It is what keeps
-    /// descriptors for the store, which stops if it cannot open a file.
-    pub max_connections: Option<usize>,
 }
 
 /// Serves Kafka clients from a [`Broker`].
@@ -71,53 +72,8 @@ impl KafkaServer {
 
     /// Serves until `stop` is cancelled, and returns once every connection has answered what it had
     /// queued or has run out of time for that.
-    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
-        let mut connections = JoinSet::new();
-        stop.run_until_cancelled(self.accept(listener, &stop, &mut connections)).await;
-
-        let drained = async { while connections.join_next().await.is_some() {} };
-        if tokio::time::timeout(SHUTDOWN_GRACE, drained).await.is_err() {
-            warn!(
-                connections = connections.len(),
-                "closing Kafka connections that still have replies to send"
-            );
-            connections.shutdown().await;
-        }
-    }
-
-    async fn accept(&self, listener: TcpListener, stop: &CancellationToken, connections: &mut JoinSet<()>) {
-        let (mut is_failing, mut has_been_full) = (false, false);
-        loop {
-            let is_full = self.node.options.max_connections.is_some_and(|max| connections.len() >= max);
-            if is_full && !std::mem::replace(&mut has_been_full, true) {
-                warn!(
-                    connections = connections.len(),
-                    "further Kafka clients wait: raise the limit on open files"
-                );
-            }
-            let accepted = tokio::select! {
-                accepted = listener.accept(), if !is_full => accepted,
-                Some(ended) = connections.join_next() => {
-                    if let Err(error) = ended {
-                        error!("a Kafka connection was lost: {error}");
-                    }
-                    continue;
-                }
-            };
-            match accepted {
-                Ok((socket, peer)) => {
-                    is_failing = false;
-                    // A token of its own spares each connection a lock shared with all the others.
-                    connections.spawn(connection::serve(self.node.clone(), socket, peer, stop.child_token()));
-                }
-                // Usually the process is out of descriptors, which lasts until a connection closes.
-                Err(error) => {
-                    if !std::mem::replace(&mut is_failing, true) {
-                        warn!("cannot accept Kafka connections, and will keep trying: {error}");
-                    }
-                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
-                }
-            }
-        }
+    pub async fn serve(self, listener: impl Into<Listener>, stop: CancellationToken) {
+        let handle = move |connection| connection::serve(self.node.clone(), connection);
+        listener.into().serve(&KAFKA, stop, handle).await;
     }
 }

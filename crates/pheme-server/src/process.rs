@@ -53,7 +53,7 @@ pub(crate) fn raise_descriptor_limit() {
 
 /// How many Kafka clients leave enough descriptors for the store and the other listeners.
 pub(crate) fn descriptors_for_clients() -> Option<usize> {
-    const KEPT: u64 = 256 + pheme_http::CONNECTIONS_MAX as u64;
+    const KEPT: u64 = 256 + 1024;
 
     getrlimit(Resource::Nofile).current.map(|limit| (limit - KEPT.min(limit / 2)) as usize)
 }

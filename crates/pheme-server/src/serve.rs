@@ -214,11 +214,10 @@ impl Server<'_> {
     ) -> Result<Option<impl Future<Output = ()> + use<>>, Failure> {
         let Some(listener) = &self.kafka else { return Ok(None) };
         let advertised = self.settings.kafka_advertise.clone().map(|address| (address.host, address.port));
-        let server = KafkaServer::new(
-            broker.clone(),
-            KafkaOptions { advertised, max_connections: process::descriptors_for_clients() },
-        );
+        let server = KafkaServer::new(broker.clone(), KafkaOptions { advertised });
         self.status.register_metrics(|registry| server.register_metrics(registry));
-        Ok(Some(server.serve(listener.share().map_err(Failure::Process)?, drain)))
+        let limit = pheme_net::ConnectionLimit::new(process::descriptors_for_clients().unwrap_or(usize::MAX));
+        let socket = listener.share().map_err(Failure::Process)?;
+        Ok(Some(server.serve(pheme_net::Listener { socket, tls: None, limit }, drain)))
     }
 }

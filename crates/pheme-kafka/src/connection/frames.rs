@@ -6,8 +6,8 @@ use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, BufMut, Bytes};
-use tokio::io::{AsyncReadExt, Interest};
-use tokio::net::tcp::ReadHalf;
+use pheme_net::ReadHalf;
+use tokio::io::AsyncReadExt;
 
 use super::pace::Pace;
 use crate::api::{self, Api};
@@ -87,7 +87,7 @@ impl<'a> Frames<'a> {
             }
         }
         // The socket now stays readable, so its closing is no event that can be waited for.
-        while self.socket.ready(Interest::READABLE).await.is_ok_and(|ready| !ready.is_read_closed()) {
+        while !self.socket.is_closed() {
             tokio::time::sleep(PACE_INTERVAL).await;
         }
     }
@@ -129,7 +129,7 @@ impl<'a> Frames<'a> {
 
     fn poll_read_ahead(&mut self, task: &mut Context) -> Poll<io::Result<usize>> {
         self.buffer.drain(..std::mem::take(&mut self.consumed_bytes));
-        if self.socket.as_ref().poll_read_ready(task)?.is_ready() {
+        if self.socket.poll_read_ready(task)?.is_ready() {
             self.buffer.reserve_exact(UNCHARGED_MAX_BYTES - self.buffer.len());
             let read = poll_read(&mut self.socket, task, &mut self.buffer, UNCHARGED_MAX_BYTES);
             if read.is_ready() {

@@ -10,15 +10,12 @@ mod pace;
 mod replies;
 mod session;
 
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
-use tokio_util::sync::CancellationToken;
+use pheme_net::Connection;
 use tracing::{debug, warn};
 
 pub(crate) use self::frames::Frame;
@@ -27,16 +24,13 @@ use self::replies::Replies;
 pub(crate) use self::session::{Address, Session};
 use crate::api::{Handler, Request};
 use crate::fault::Fault;
-use crate::limits::{KEEPALIVE_TIME, UNCHARGED_MAX_BYTES};
+use crate::limits::UNCHARGED_MAX_BYTES;
 use crate::server::Node;
 
-pub(crate) async fn serve(node: Arc<Node>, mut socket: TcpStream, peer: SocketAddr, stop: CancellationToken) {
-    let local = match prepare(&socket) {
-        Ok(local) => local,
-        Err(error) => return debug!(%peer, "a Kafka connection ended as it began: {error}"),
-    };
-    let session = Session::open(&node, peer, local, stop);
-    let (reader, writer) = socket.split();
+pub(crate) async fn serve(node: Arc<Node>, connection: Connection) {
+    let Connection { mut stream, peer, local_address, stop } = connection;
+    let session = Session::open(&node, peer.address, local_address, stop);
+    let (reader, writer) = stream.split();
     let mut frames = Frames::new(reader, &node);
     let mut replies = Replies::new(writer, &node);
 
@@ -51,12 +45,6 @@ pub(crate) async fn serve(node: Arc<Node>, mut socket: TcpStream, peer: SocketAd
             let _ = replies.finish().await;
         }
     }
-}
-
-fn prepare(socket: &TcpStream) -> std::io::Result<SocketAddr> {
-    socket.set_nodelay(true)?;
-    SockRef::from(socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_TIME))?;
-    socket.local_addr()
 }
 
 /// Returns when the client has no more to ask, should ask elsewhere, or the server stops.

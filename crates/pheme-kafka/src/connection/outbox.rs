@@ -6,8 +6,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
+use pheme_net::WriteHalf;
 use tokio::io::AsyncWrite;
-use tokio::net::tcp::WriteHalf;
 
 use super::pace::Pace;
 use super::replies::release_if_grown;
@@ -22,6 +22,8 @@ pub(super) struct Outbox<'a> {
     node: &'a Node,
     pieces: VecDeque<Bytes>,
     unsent_bytes: usize,
+    /// False while TLS may still hold some of what was written.
+    is_flushed: bool,
     /// Came with a fetch reply that is among the pieces.
     fetch_charge: Option<Charge<'a>>,
     /// For other replies, taken only once the socket has refused them.
@@ -36,6 +38,7 @@ impl<'a> Outbox<'a> {
             node,
             pieces: VecDeque::new(),
             unsent_bytes: 0,
+            is_flushed: true,
             fetch_charge: None,
             backlog_charge: node.replies.charge(),
             pace: Pace::default(),
@@ -43,7 +46,7 @@ impl<'a> Outbox<'a> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.pieces.is_empty()
+        self.pieces.is_empty() && self.is_flushed
     }
 
     /// Whether it holds so little that the client may ask for more.
@@ -77,12 +80,17 @@ impl<'a> Outbox<'a> {
         if self.is_empty() {
             return Ok(());
         }
-        while !self.is_empty() {
+        self.is_flushed = false;
+        while !self.pieces.is_empty() {
             match self.poll_write(task)? {
                 Poll::Ready(bytes) => self.advance(bytes),
                 Poll::Pending => return self.hold(task),
             }
         }
+        if Pin::new(&mut self.socket).poll_flush(task)?.is_pending() {
+            return self.hold(task);
+        }
+        self.is_flushed = true;
         release_if_grown(&mut self.pieces);
         self.fetch_charge = None;
         self.backlog_charge.set(0);

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll};
 
-use tokio::net::tcp::WriteHalf;
+use pheme_net::WriteHalf;
 
 use super::outbox::Outbox;
 use crate::api::{Queued, Reply};

@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+#[path = "../../../../pheme-net/tests/listener/log.rs"]
 mod log;
 mod messages;
 mod network;

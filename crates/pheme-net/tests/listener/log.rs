@@ -1,4 +1,5 @@
 //! Captures warnings. A test and its server's connections share a thread, so each sees only its own.
+//! Other crates' tests include this file.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -19,14 +20,18 @@ impl Write for ThreadWriter {
     }
 }
 
-pub(super) fn capture() {
+pub(crate) fn capture() {
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN).with_ansi(false);
     // Only the first test to get here installs it.
     let _ = subscriber.with_writer(|| ThreadWriter).try_init();
 }
 
-/// The lines that the Kafka listener has logged since the last call.
+/// The lines that the listeners have logged since the last call.
 pub(crate) fn take_warnings() -> Vec<String> {
     let written = String::from_utf8(WRITTEN.take()).unwrap();
-    written.lines().filter(|line| line.contains("pheme_kafka")).map(str::to_owned).collect()
+    written
+        .lines()
+        .filter(|line| line.contains("pheme_kafka") || line.contains("pheme_net"))
+        .map(str::to_owned)
+        .collect()
 }
