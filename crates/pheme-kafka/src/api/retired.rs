@@ -51,10 +51,8 @@ impl RetiredRequest for ListOffsetsRequest {
 impl RetiredResponse for ListOffsetsResponse {
     fn encode_retired(&self, frame: &mut Vec<u8>) {
         put_array(frame, &self.topics, |frame, topic| {
-            put_string(frame, Some(&topic.name));
-            put_array(frame, &topic.partitions, |frame, partition| {
-                frame.put_i32(partition.partition_index);
-                frame.put_i16(partition.error_code);
+            put_topic(frame, &topic.name, &topic.partitions, |frame, partition| {
+                put_outcome(frame, partition.partition_index, partition.error_code);
                 let found = (partition.offset >= 0).then_some(partition.offset);
                 put_array(frame, found.as_slice(), |frame, offset| frame.put_i64(*offset));
             });
@@ -114,10 +112,8 @@ impl RetiredRequest for OffsetCommitRequest {
 impl RetiredResponse for OffsetCommitResponse {
     fn encode_retired(&self, frame: &mut Vec<u8>) {
         put_array(frame, &self.topics, |frame, topic| {
-            put_string(frame, Some(&topic.name));
-            put_array(frame, &topic.partitions, |frame, partition| {
-                frame.put_i32(partition.partition_index);
-                frame.put_i16(partition.error_code);
+            put_topic(frame, &topic.name, &topic.partitions, |frame, partition| {
+                put_outcome(frame, partition.partition_index, partition.error_code);
             });
         });
     }
@@ -199,6 +195,16 @@ fn get_nullable_string(source: &mut impl ByteBuf) -> Result<Option<StrBytes>> {
         -1 => Ok(None),
         length => Ok(Some(StrBytes::from_utf8(source.try_get_bytes(length.try_into()?)?)?)),
     }
+}
+
+fn put_topic<T>(frame: &mut Vec<u8>, name: &TopicName, partitions: &[T], put: impl Fn(&mut Vec<u8>, &T)) {
+    put_string(frame, Some(name));
+    put_array(frame, partitions, put);
+}
+
+fn put_outcome(frame: &mut Vec<u8>, partition_index: i32, error_code: i16) {
+    frame.put_i32(partition_index);
+    frame.put_i16(error_code);
 }
 
 fn put_array<T>(frame: &mut Vec<u8>, items: &[T], put: impl Fn(&mut Vec<u8>, &T)) {

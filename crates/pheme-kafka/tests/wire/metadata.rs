@@ -116,8 +116,7 @@ async fn the_configured_address_is_advertised_unless_it_is_a_wildcard() {
     for (configured, told) in
         [("kafka.example", "kafka.example"), ("0.0.0.0", "127.0.0.1"), ("::", "127.0.0.1")]
     {
-        let options =
-            KafkaOptions { advertised: Some((configured.to_owned(), 19092)), ..KafkaOptions::default() };
+        let options = KafkaOptions { advertised: Some((configured.to_owned(), 19092)) };
         let server = TestServer::start_with(BrokerOptions::default(), options).await;
         let brokers = server.client().await.call(9, &MetadataRequest::default()).await.brokers;
         assert_eq!((&*brokers[0].host, brokers[0].port), (told, 19092));
