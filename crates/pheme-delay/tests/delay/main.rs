@@ -1,7 +1,10 @@
 //! The crate's public face, checked against naive models.
 
 mod load;
+mod model;
 mod sorted_set;
+mod threads;
+mod waiting;
 
 use proptest::test_runner::{Config, RngSeed};
 
