@@ -15,7 +15,7 @@ use crate::group::Groups;
 use crate::publish::UnsureStarts;
 use crate::shard::{Shard, Shards};
 use crate::topic::Catalog;
-use crate::{cleanup, limits, read, remote};
+use crate::{access, assigned, cleanup, limits, queue, read, remote, schedule};
 
 /// How a broker behaves.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub struct BrokerOptions {
     pub default_partitions: u32,
     /// Whether naming a topic that does not exist may create it.
     pub auto_create_topics: bool,
+    /// Whether clients may do without a login where they would otherwise need one.
+    pub allow_anonymous: bool,
     /// How often retention, compaction and free disk are looked at.
     pub maintenance_interval: Duration,
     /// The time of day.
@@ -40,6 +42,7 @@ impl Default for BrokerOptions {
             shards: 6,
             default_partitions: 1,
             auto_create_topics: true,
+            allow_anonymous: false,
             maintenance_interval: Duration::from_secs(1),
             clock: Clock::default(),
             cluster: ClusterOptions::default(),
@@ -61,6 +64,10 @@ pub(crate) struct Core {
     pub(crate) cluster: Cluster,
     pub(crate) catalog: Group<Catalog>,
     pub(crate) shards: Shards,
+    pub(crate) access: access::Runtime,
+    pub(crate) assigned: assigned::Runtime,
+    pub(crate) queues: queue::Runtime,
+    pub(crate) stage_budget: Arc<schedule::StageBudget>,
     /// Held while the catalog's changes are carried to the shards.
     pub(crate) delivering: tokio::sync::Mutex<()>,
     pub(crate) in_flight_bytes: Arc<Semaphore>,
@@ -82,7 +89,12 @@ impl Broker {
         let groups = 1 + usize::from(options.shards.clamp(1, limits::MAX_SHARDS));
         let (cluster, (catalog, shards)) =
             Cluster::open(setup, options.cluster.clone(), options.clock.clone(), groups, attach).await?;
+        let access = access::Runtime::new(&catalog.machine().accounts, &options);
         let core = Arc::new(Core {
+            access,
+            assigned: assigned::Runtime::default(),
+            queues: queue::Runtime::default(),
+            stage_budget: Arc::default(),
             cluster,
             options,
             catalog,
@@ -101,8 +113,12 @@ impl Broker {
         for shard in core.shards.all() {
             tasks.spawn(read::wake_readers_on_elections(shard.clone()));
         }
-        let tasks = Arc::new(Mutex::new(tasks));
         let groups = Arc::new(Groups::start(core.shards.clone()));
+        schedule::start(&core, &mut tasks);
+        access::start(&core, &mut tasks);
+        assigned::start(&core, &groups, &mut tasks);
+        queue::start(&core, &groups, &mut tasks);
+        let tasks = Arc::new(Mutex::new(tasks));
         remote::answer_peers(&core, &groups);
         Ok(Self { core, tasks, groups })
     }

@@ -45,6 +45,15 @@ pub(crate) const UNSURE_STARTS_MAX: usize = 4096;
 /// How long a node waits for records on behalf of another, which then asks again.
 pub(crate) const REMOTE_WAIT_MAX: Duration = Duration::from_secs(5);
 
+/// How long the reply to a request with an idempotency key is kept.
+pub const REPLY_KEPT_FOR: Duration = Duration::from_secs(120);
+
+/// The memory that one shard gives to such replies, at about 60 bytes for a publish.
+pub(crate) const REPLIES_MAX_BYTES: usize = 128 << 20;
+
+/// The part of that which one account may use.
+pub(crate) const IDENTITY_REPLIES_MAX_BYTES: usize = 96 << 20;
+
 /// How many changes of leader a partition remembers the offsets of.
 pub(crate) const REMEMBERED_EPOCHS: usize = 32;
 

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use pheme_cluster::{Term, Unavailable};
 use pheme_storage::{Item, Log, StorageError};
 
-use crate::batch::{self, BatchError};
+use crate::batch::{self, BatchError, Header};
 use crate::broker::Core;
 use crate::remote::Question;
 use crate::{Bounds, Broker, LeaderEpoch, Offset, Partition, ReadError, Timestamp};
@@ -104,6 +104,22 @@ fn first_at_or_after(log: &Log, bounds: Bounds, time: Timestamp) -> Found {
 
 pub(crate) fn offset_of(item: &Item, record: &batch::Record<'_>) -> Offset {
     Offset(item.span.first().0 + i64::from(record.offset_delta))
+}
+
+/// The item with only the records that `keep` accepts, if there are any.
+pub(crate) fn thinned(
+    item: &Item,
+    keep: impl FnMut(&batch::Record<'_>) -> bool,
+) -> Result<Option<Item>, StorageError> {
+    let rebuild = |bytes: bytes::Bytes| {
+        let header = Header::read(&bytes)?;
+        let (first, appended) = (item.span.first(), item.span.last_appended());
+        let last = Offset(first.0 + i64::from(header.last_offset_delta));
+        let thinned = Item::new(first..=last, header.max_timestamp, appended, item.term, bytes);
+        Ok(thinned.expiring(item.first_expiry(), item.span.last_expiry()))
+    };
+    let kept = batch::retain(&item.bytes, keep);
+    kept.and_then(|kept| kept.map(rebuild).transpose()).map_err(|error| unreadable(item, &error))
 }
 
 /// A batch that passed its check on arrival and does not read now.

@@ -7,13 +7,17 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use pheme_cluster::{Pending, Term, Unavailable};
+use pheme_cluster::{Clock, Pending, Term, Unavailable};
+use tokio::sync::OwnedSemaphorePermit;
 
-use crate::batch::{self, BatchError, Compression, Header, Rules};
-use crate::limits::{IN_FLIGHT_OVERHEAD_BYTES, UNSURE_STARTS_MAX};
+use crate::batch::{self, BatchError, Checked, Header, Rules};
+use crate::broker::Core;
+use crate::limits::{IN_FLIGHT_MAX_BYTES, IN_FLIGHT_OVERHEAD_BYTES, UNSURE_STARTS_MAX};
 use crate::partition::Refusal;
-use crate::shard::{Action, Append, ShardReply};
-use crate::{Broker, Offset, Partition, Topic};
+use crate::schedule::limits::SHARD_MAX_HELD;
+use crate::schedule::{self, TimingError};
+use crate::shard::{Action, Append, ShardCommand, ShardReply};
+use crate::{Broker, Offset, Once, OnceError, Partition, Timestamp, Topic};
 
 /// The identity of an idempotent producer. None is given out twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -22,10 +26,12 @@ pub struct ProducerId(pub i64);
 /// Where a batch went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Appended {
-    /// The offset of its first record. A repeated batch gets the one it had the first time.
+    /// The offset of its first record that is not held. A repeated batch gets the one it had the first time.
     pub base_offset: Offset,
     /// The partition's start at the time.
     pub log_start: Offset,
+    /// When it arrived, if any of its records is held. Those have no offset yet.
+    pub held_since: Option<Timestamp>,
 }
 
 /// Why a batch was not appended.
@@ -37,6 +43,20 @@ pub enum PublishError {
     /// The batch is malformed. Sending it again will not help.
     #[error(transparent)]
     Invalid(#[from] BatchError),
+    /// Mend that record's headers. Nothing of the batch was stored.
+    #[error("record {index}: {reason}")]
+    Timing {
+        /// The record's place in the batch, from 0.
+        index: i32,
+        /// What is wrong.
+        reason: TimingError,
+    },
+    /// Nothing was stored. Try again once some have been released or cancelled.
+    #[error("the partition's shard holds {SHARD_MAX_HELD} delayed messages, which is the most it can")]
+    TooManyHeld,
+    /// Nothing was stored.
+    #[error(transparent)]
+    Once(#[from] OnceError),
     /// Split the batch, or raise the topic's limit.
     #[error("the batch has {bytes} bytes, and the topic's max.message.bytes is {limit}")]
     TooLarge {
@@ -85,6 +105,8 @@ impl From<Refusal> for PublishError {
                 Self::OutOfOrderSequence { sequence, expected }
             }
             Refusal::StaleProducerEpoch { epoch, current } => Self::StaleProducerEpoch { epoch, current },
+            Refusal::DuplicateId { index } => Self::Timing { index, reason: TimingError::DuplicateId },
+            Refusal::TooManyHeld => Self::TooManyHeld,
         }
     }
 }
@@ -127,8 +149,10 @@ impl Future for Receipt {
     type Output = Result<Appended, PublishError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let ShardReply::Appended(outcome) = ready!(Pin::new(&mut self.reply).poll(context))? else {
-            unreachable!("an append is answered as one")
+        let outcome = match ready!(Pin::new(&mut self.reply).poll(context))? {
+            ShardReply::Appended(outcome) => outcome,
+            ShardReply::Repeated(error) => return Poll::Ready(Err(error.into())),
+            _ => unreachable!("an append is answered as one"),
         };
         if let Some((starts, start)) = self.start.take().map(|boxed| *boxed) {
             starts.0.lock().remove(&start);
@@ -173,38 +197,40 @@ impl Broker {
         batch: Bytes,
     ) -> Result<Receipt, PublishError> {
         let core = &*self.core;
-        let (bytes, limit) = (batch.len(), topic.config.max_batch_bytes);
-        if bytes > limit {
-            return Err(PublishError::TooLarge { bytes, limit });
-        }
+        check_size(topic, &batch)?;
         let header = Header::read(&batch)?;
         let term = term
             .map_err(PublishError::from)
             .and_then(|term| self.check_room(topic, partition).map(|()| term));
         let term = term.inspect_err(|_| self.note_refusal(&batch))?;
-        let rules = Rules { require_keys: topic.config.compacts() };
-        let batch = match may_be_slow_to_check(header.compression, bytes) {
-            true => self.check_elsewhere(batch, rules).await??,
-            false => batch::check(batch, rules)?,
+        let (rules, timing) = (Rules { require_keys: topic.config.compacts() }, topic.config.timing);
+        let (is_slow, clock) = (header.compression.may_be_slow(batch.len()), &core.options.clock);
+        let prepare = move |clock: &Clock| {
+            let Checked { batch, has_own_headers } = batch::check(batch, rules)?;
+            let mut append = Append::to(partition);
+            if has_own_headers || timing.is_set() {
+                schedule::plan(&mut append, &batch, timing, clock.now())?;
+            }
+            Ok::<_, PublishError>((append, batch))
+        };
+        let (mut append, batch) = match is_slow {
+            true => {
+                let clock = clock.clone();
+                core.elsewhere(move || prepare(&clock)).await??
+            }
+            false => prepare(clock)?,
         };
 
         let budget =
-            core.in_flight_bytes.clone().acquire_many_owned((bytes + IN_FLIGHT_OVERHEAD_BYTES) as u32);
-        let budget = budget.await.map_err(|_| Unavailable)?;
-        core.cluster.store().logs().wait_for_room().await.map_err(|_| Unavailable)?;
-        core.published_records.inc_by(header.record_count as u64);
-        core.published_bytes.inc_by(bytes as u64);
-        let must_start_at_zero =
+            core.wait_for_room(batch.len() + append.holding.as_ref().map_or(0, |it| it.bytes())).await?;
+        append.must_start_at_zero =
             header.producer.is_some_and(|producer| core.unsure_starts.contains(producer.id, partition));
         let start = header.producer.filter(|producer| producer.base_sequence == 0).map(|producer| {
             core.unsure_starts.add((producer.id, Some(partition)));
             Box::new((core.unsure_starts.clone(), (producer.id, Some(partition))))
         });
-        let command = Action::Append(Append { target: partition.into(), must_start_at_zero }).into();
-        Ok(Receipt {
-            reply: core.shards.of(partition).propose_with(&command, batch, Some(budget), term),
-            start,
-        })
+        let queued = Queued { append, batch, record_count: header.record_count, budget };
+        Ok(Receipt { start, ..core.enqueue(topic, partition, queued, term, None) })
     }
 
     /// Notes that a batch was refused and will be sent again, so that its producer's next cannot overtake it.
@@ -215,7 +241,7 @@ impl Broker {
         }
     }
 
-    fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), PublishError> {
+    pub(crate) fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), PublishError> {
         if !self.core.cluster.store().has_room() {
             return Err(PublishError::DiskFull);
         }
@@ -223,29 +249,59 @@ impl Broker {
         let synced = if wanted > 1 { majority(self.leadership(partition).replicas.len()) } else { 1 };
         if synced < wanted { Err(PublishError::TooFewCopies { wanted, synced }) } else { Ok(()) }
     }
-
-    async fn check_elsewhere(
-        &self,
-        batch: Bytes,
-        rules: Rules,
-    ) -> Result<Result<Bytes, BatchError>, Unavailable> {
-        let turn = self.core.checks.clone().acquire_owned().await;
-        let check = move || {
-            let _turn = turn;
-            Ok(batch::check(batch, rules))
-        };
-        self.core.cluster.store().io().run(check).await.map_err(|_| Unavailable)
-    }
 }
 
-/// Whether a batch could decompress to so much that checking it would hold up other clients on this
-/// thread: about a megabyte, at each codec's best ratio.
-fn may_be_slow_to_check(compression: Compression, bytes: usize) -> bool {
-    match compression {
-        Compression::None => false,
-        Compression::Snappy => bytes > 48 << 10,
-        Compression::Lz4 => bytes > 4 << 10,
-        Compression::Gzip => bytes > 1 << 10,
-        Compression::Zstd => true,
+pub(crate) fn check_size(topic: &Topic, batch: &[u8]) -> Result<(), PublishError> {
+    let (bytes, limit) = (batch.len(), topic.config.max_batch_bytes);
+    if bytes > limit { Err(PublishError::TooLarge { bytes, limit }) } else { Ok(()) }
+}
+
+/// A batch that is ready for its shard.
+pub(crate) struct Queued {
+    pub(crate) append: Append,
+    pub(crate) batch: Bytes,
+    pub(crate) record_count: i32,
+    pub(crate) budget: OwnedSemaphorePermit,
+}
+
+impl Core {
+    /// Waits while the disk is behind. The permit is to be held until these bytes are applied.
+    pub(crate) async fn wait_for_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Unavailable> {
+        let bytes = (bytes + IN_FLIGHT_OVERHEAD_BYTES).min(IN_FLIGHT_MAX_BYTES);
+        let budget = self.in_flight_bytes.clone().acquire_many_owned(bytes as u32).await;
+        self.cluster.store().logs().wait_for_room().await.map_err(|_| Unavailable)?;
+        budget.map_err(|_| Unavailable)
+    }
+
+    pub(crate) fn enqueue(
+        &self,
+        topic: &Topic,
+        partition: Partition,
+        queued: Queued,
+        term: Option<Term>,
+        once: Option<Once>,
+    ) -> Receipt {
+        let Queued { append, batch, record_count, budget } = queued;
+        self.published_records.inc_by(record_count as u64);
+        self.published_bytes.inc_by(batch.len() as u64);
+        tracing::debug!(target: "pheme::traffic", topic = ?topic.name, partition = partition.index(), records = record_count, "put");
+        let command = ShardCommand::new(Action::Append(append), once);
+        Receipt {
+            reply: self.shards.of(partition).propose_with(&command, batch, Some(budget), term),
+            start: None,
+        }
+    }
+
+    /// Runs work that decompresses off the I/O threads, a bounded number at a time.
+    pub(crate) async fn elsewhere<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let turn = self.checks.clone().acquire_owned().await;
+        let work = move || {
+            let _turn = turn;
+            Ok(work())
+        };
+        self.cluster.store().io().run(work).await.map_err(|_| Unavailable)
     }
 }

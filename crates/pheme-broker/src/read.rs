@@ -11,8 +11,10 @@ use tokio::sync::Notify;
 
 use crate::batch::{self, Compression, Header};
 use crate::broker::Core;
-use crate::partition::Ticket;
+use crate::message;
+use crate::partition::{PartitionState, Ticket};
 use crate::remote::Question;
+use crate::schedule::{self, TopicTiming};
 use crate::shard::{Shard, Shards};
 use crate::{Bounds, Broker, LeaderEpoch, Offset, Partition};
 
@@ -113,9 +115,14 @@ impl Broker {
         self.core.shards.of(partition).serving_term().map(Into::into)
     }
 
-    /// The offsets that a partition holds, if this node leads it. A fetch gives them on any node.
+    /// The offsets that a partition holds, if this node leads it.
     pub fn bounds(&self, partition: Partition) -> Result<Bounds, ReadError> {
         self.core.bounds(partition)
+    }
+
+    /// The offsets that a partition holds, on any node.
+    pub async fn bounds_at_leader(&self, partition: Partition) -> Result<Bounds, ReadError> {
+        self.core.or_ask_leader(self.core.bounds(partition), partition, Question::Bounds(partition)).await
     }
 
     /// The batches from an offset on, from the partition's leader, without waiting for any. It may stop
@@ -160,7 +167,7 @@ impl Broker {
 
 /// Reads of the partitions that this node leads.
 impl Core {
-    fn bounds(&self, partition: Partition) -> Result<Bounds, ReadError> {
+    pub(crate) fn bounds(&self, partition: Partition) -> Result<Bounds, ReadError> {
         self.shards.read(partition, |state| state.map(|state| state.bounds).unwrap_or_default())
     }
 
@@ -170,20 +177,58 @@ impl Core {
         from: Offset,
         limit: ReadLimit,
     ) -> Result<Fetched, ReadError> {
+        let (bounds, items) = self.read_items(partition, from, limit).await?;
+        Ok(Fetched { bounds, batches: items.into_iter().map(StoredBatch).collect() })
+    }
+
+    /// The committed batches from an offset on, less the records that have expired.
+    pub(crate) async fn read_items(
+        &self,
+        partition: Partition,
+        from: Offset,
+        limit: ReadLimit,
+    ) -> Result<(Bounds, Vec<Item>), ReadError> {
         let holding = |bounds: Bounds| match (bounds.start..=bounds.end).contains(&from) {
             true => Ok(bounds),
             false => Err(ReadError::OutOfRange(bounds)),
         };
-        let (bounds, log) = self.shards.view(partition)?;
-        let bounds = holding(bounds)?;
-        let Some(log) = log.filter(|_| from < bounds.end) else {
-            return Ok(Fetched { bounds, batches: Vec::new() });
+        let view = |state: &PartitionState| {
+            (state.bounds, Some((state.log.clone(), state.first_stored().max(from))))
         };
-        let items = log.read(from, limit).await.inspect_err(|error| self.cluster.note_read_failure(error))?;
+        let (bounds, stored) = self.shards.read(partition, |state| state.map(view).unwrap_or_default())?;
+        let bounds = holding(bounds)?;
+        let Some((log, first)) = stored.filter(|_| from < bounds.end) else {
+            return Ok((bounds, Vec::new()));
+        };
+        if first == bounds.end {
+            let Term(term) = self.shards.of(partition).serving_term().ok_or(Unavailable)?;
+            return Ok((bounds, vec![schedule::hole(Offset(first.0 - 1), self.options.clock.now(), term)]));
+        }
+        let mut items =
+            log.read(first, limit).await.inspect_err(|error| self.cluster.note_read_failure(error))?;
         // Retention may have passed `from` meanwhile, and then what was read may have a gap.
         let bounds = holding(self.bounds(partition)?)?;
-        let committed = items.into_iter().take_while(|item| item.span.last() < bounds.end);
-        Ok(Fetched { bounds, batches: committed.map(StoredBatch).collect() })
+        items.truncate(items.partition_point(|item| item.span.last() < bounds.end));
+        let name = || {
+            self.shards.of(partition).machine().topic(partition.topic_id()).map(|topic| topic.name.clone())
+        };
+        tracing::debug!(target: "pheme::traffic", topic = ?name().unwrap_or_default(), partition = partition.index(), offset = from.0, "get");
+
+        let Some(first_expiry) = items.iter().filter_map(Item::first_expiry).min() else {
+            return Ok((bounds, items));
+        };
+        let now = self.options.clock.now();
+        if !schedule::is_expired(Some(first_expiry), now) {
+            return Ok((bounds, items));
+        }
+        let (timing, is_slow) = (self.timing(partition)?, items.iter().any(message::may_be_slow));
+        let thin = move || schedule::without_expired(items, from, timing, now);
+        Ok((bounds, if is_slow { self.elsewhere(thin).await?? } else { thin()? }))
+    }
+
+    pub(crate) fn timing(&self, partition: Partition) -> Result<TopicTiming, ReadError> {
+        let shard = self.shards.of(partition).machine();
+        Ok(shard.topic(partition.topic_id()).ok_or(ReadError::UnknownTopic)?.config.timing)
     }
 
     pub(crate) async fn wait_for_records(&self, positions: &[(Partition, Offset)]) {

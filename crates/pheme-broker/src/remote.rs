@@ -12,7 +12,10 @@ use tokio::time::timeout;
 use crate::broker::Core;
 use crate::group::{Committed, GroupError, Groups, OffsetError};
 use crate::limits::REMOTE_WAIT_MAX;
-use crate::{Broker, NodeId, Offset, Partition, ReadError, ReadLimit, Timestamp, TopicId, Unavailable};
+use crate::{
+    Broker, NodeId, Offset, Partition, ReadError, ReadLimit, Take, Timestamp, TopicId, Unavailable, assigned,
+    queue, schedule,
+};
 
 /// Each is answered with what the call of the same name returns.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +25,11 @@ pub(crate) enum Question {
     WaitForRecords(Vec<(Partition, Offset)>),
     CommitOffsets(String, Vec<(Partition, Committed)>),
     CommittedOffsets(String),
+    Bounds(Partition),
+    Read(Partition, Offset, Take),
+    Held(schedule::Question),
+    Assigned(assigned::Question),
+    Queue(queue::Question),
 }
 
 pub(crate) fn answer_peers(core: &Arc<Core>, groups: &Arc<Groups>) {
@@ -29,16 +37,21 @@ pub(crate) fn answer_peers(core: &Arc<Core>, groups: &Arc<Groups>) {
     let weak = (Arc::downgrade(core), Arc::downgrade(groups));
     core.cluster.answer_with(move |question| {
         let (core, groups) = (weak.0.upgrade(), weak.1.upgrade());
-        async move { answer(&*core?, &*groups?, postcard::from_bytes(&question).ok()?).await }.boxed()
+        async move { answer(&core?, &*groups?, postcard::from_bytes(&question).ok()?).await }.boxed()
     });
 }
 
-async fn answer(core: &Core, groups: &Groups, question: Question) -> Option<Bytes> {
+async fn answer(core: &Arc<Core>, groups: &Groups, question: Question) -> Option<Bytes> {
     match question {
         Question::Fetch(partition, from, limit) => encode(&core.fetch(partition, from, limit).await),
         Question::FindByTime(partition, time) => encode(&core.find_by_time(partition, time).await),
         Question::CommitOffsets(group, offsets) => encode(&groups.commit(&group, None, offsets).await),
         Question::CommittedOffsets(group) => encode(&groups.all_committed(&group)),
+        Question::Bounds(partition) => encode(&core.bounds(partition)),
+        Question::Read(partition, from, take) => encode(&core.read(partition, from, take).await),
+        Question::Held(question) => schedule::answer(core, question).await,
+        Question::Assigned(question) => assigned::answer(core, groups, question).await,
+        Question::Queue(question) => queue::answer(core, groups, question).await,
         Question::WaitForRecords(positions) => {
             // The bound is what frees a wait whose asker has gone away.
             let _ = timeout(REMOTE_WAIT_MAX, core.wait_for_records(&positions)).await;
@@ -48,7 +61,7 @@ async fn answer(core: &Core, groups: &Groups, question: Question) -> Option<Byte
 }
 
 /// A failure of this node's disk has no encoding, and so reaches the asker as no answer.
-fn encode(message: &impl Serialize) -> Option<Bytes> {
+pub(crate) fn encode(message: &impl Serialize) -> Option<Bytes> {
     postcard::to_stdvec(message).ok().map(Bytes::from)
 }
 
@@ -74,7 +87,7 @@ impl Core {
         self.ask(self.shards.of(partition).leadership().leader, question).await?
     }
 
-    async fn ask<T: DeserializeOwned>(
+    pub(crate) async fn ask<T: DeserializeOwned>(
         &self,
         node: Option<NodeId>,
         question: Question,

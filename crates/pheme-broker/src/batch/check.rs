@@ -19,25 +19,34 @@ pub struct Rules {
     pub require_keys: bool,
 }
 
+/// A batch that a client may write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checked {
+    /// Its bytes.
+    pub batch: Bytes,
+    /// Whether some record has a header whose name starts with [`OWN_HEADER_PREFIX`](super::OWN_HEADER_PREFIX).
+    pub has_own_headers: bool,
+}
+
 /// Checks that `batch` is exactly one well-formed batch that a client may write.
 ///
 /// The same bytes come back, unless the header's maximum timestamp is not that of its records.
 /// Some clients never set it, and look-ups by time rely on it, so then a corrected copy comes back.
-pub fn check(batch: Bytes, rules: Rules) -> Result<Bytes, BatchError> {
+pub fn check(batch: Bytes, rules: Rules) -> Result<Checked, BatchError> {
     let header = Header::read(&batch)?;
     check_envelope(&batch)?;
     check_header(&header)?;
     let records = &batch[at::RECORDS..];
-    let max_timestamp = match Decoder::new(header.compression, records)? {
+    let (max_timestamp, has_own_headers) = match Decoder::new(header.compression, records)? {
         None => check_records(Slice::new(records), &header, rules)?,
         Some(decoder) => check_records(Stream::new(decoder, &mut [0; CHECK_WINDOW_BYTES]), &header, rules)?,
     };
     if max_timestamp == header.max_timestamp {
-        return Ok(batch);
+        return Ok(Checked { batch, has_own_headers });
     }
     let mut corrected = batch.to_vec();
     Header { max_timestamp, ..header }.write(&mut corrected);
-    Ok(corrected.into())
+    Ok(Checked { batch: corrected.into(), has_own_headers })
 }
 
 fn check_envelope(batch: &[u8]) -> Result<(), BatchError> {
@@ -54,7 +63,7 @@ fn check_envelope(batch: &[u8]) -> Result<(), BatchError> {
 }
 
 fn check_header(header: &Header) -> Result<(), BatchError> {
-    if header.attributes & attribute::CONTROL != 0 {
+    if header.is_control() {
         Err(BatchError::Control)
     } else if header.attributes & attribute::TRANSACTIONAL != 0 {
         Err(BatchError::Transactional)
@@ -71,9 +80,13 @@ fn check_header(header: &Header) -> Result<(), BatchError> {
     }
 }
 
-/// Walks every record, and returns the latest timestamp.
-fn check_records(mut source: impl Source, header: &Header, rules: Rules) -> Result<Timestamp, BatchError> {
-    let mut max_timestamp = Timestamp(i64::MIN);
+/// Walks every record, and returns the latest timestamp and whether any has a header of ours.
+fn check_records(
+    mut source: impl Source,
+    header: &Header,
+    rules: Rules,
+) -> Result<(Timestamp, bool), BatchError> {
+    let (mut max_timestamp, mut has_own_headers) = (Timestamp(i64::MIN), false);
     for index in 0..header.record_count {
         let record = Outline::read(&mut source)?;
         if record.offset_delta != index {
@@ -83,9 +96,10 @@ fn check_records(mut source: impl Source, header: &Header, rules: Rules) -> Resu
             return Err(BatchError::MissingKey { index });
         }
         max_timestamp = max_timestamp.max(header.timestamp(record.timestamp_delta_ms));
+        has_own_headers |= record.has_own_header;
     }
     if !source.is_exhausted()? {
         return Err(BatchError::Invalid("bytes are left over after its last record"));
     }
-    Ok(max_timestamp)
+    Ok((max_timestamp, has_own_headers))
 }

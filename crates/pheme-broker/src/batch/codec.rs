@@ -52,6 +52,20 @@ impl fmt::Display for Compression {
     }
 }
 
+impl Compression {
+    /// Whether this many bytes could decompress to so much that doing it would hold up other clients on
+    /// this thread: about a megabyte, at each codec's best ratio.
+    pub(crate) fn may_be_slow(self, bytes: usize) -> bool {
+        match self {
+            Self::None => false,
+            Self::Snappy => bytes > 48 << 10,
+            Self::Lz4 => bytes > 4 << 10,
+            Self::Gzip => bytes > 1 << 10,
+            Self::Zstd => true,
+        }
+    }
+}
+
 /// Appends `records` to `output`, compressed in the way that every client can read.
 pub(super) fn compress(compression: Compression, records: &[u8], output: &mut Vec<u8>) -> io::Result<()> {
     match compression {

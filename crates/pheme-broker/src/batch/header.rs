@@ -105,6 +105,11 @@ impl Header {
         put(batch, at::CHECKSUM, checksum(batch).to_be_bytes());
     }
 
+    /// Whether the batch is the broker's own, which clients step over.
+    pub fn is_control(&self) -> bool {
+        self.attributes & attribute::CONTROL != 0
+    }
+
     /// The time of a record of this batch. It wraps, as it does in the clients that will read it.
     pub(super) fn timestamp(&self, delta_ms: i64) -> Timestamp {
         Timestamp(self.base_timestamp.0.wrapping_add(delta_ms))

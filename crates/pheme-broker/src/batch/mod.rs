@@ -15,9 +15,10 @@ mod source;
 mod tests;
 mod write;
 
-pub use check::{Rules, check};
+pub use check::{Checked, Rules, check};
 pub use codec::Compression;
 pub use error::BatchError;
 pub use header::{Header, Producer, wire_prefix};
-pub use record::{Record, RecordHeader, RecordHeaders, for_each_record};
+pub use record::{OWN_HEADER_PREFIX, Record, RecordHeader, RecordHeaders, for_each_record};
 pub use write::{Builder, retain};
+pub(crate) use write::{marker, put_content};

@@ -8,6 +8,9 @@ use super::source::{Slice, Source};
 use super::{BatchError, Header};
 use crate::Timestamp;
 
+/// What the names of the headers that Pheme acts on start with, in any case.
+pub const OWN_HEADER_PREFIX: &str = "pheme-";
+
 /// One record, borrowed from its batch.
 #[derive(Clone, Debug)]
 pub struct Record<'a> {
@@ -22,7 +25,7 @@ pub struct Record<'a> {
     /// Its headers, parsed as they are asked for.
     pub headers: RecordHeaders<'a>,
     /// The whole record as the batch holds it.
-    pub(super) encoded: &'a [u8],
+    pub(crate) encoded: &'a [u8],
 }
 
 /// One of a record's headers.
@@ -34,9 +37,27 @@ pub struct RecordHeader<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+impl RecordHeader<'_> {
+    /// Compares without regard to case.
+    pub(crate) fn name_starts_with(&self, prefix: &str) -> bool {
+        self.name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
+    }
+}
+
 /// A record's headers, in order.
 #[derive(Clone, Debug)]
 pub struct RecordHeaders<'a>(Slice<'a>);
+
+impl<'a> RecordHeaders<'a> {
+    /// `encoded` is what [`RecordHeaders::encoded`] gave.
+    pub(crate) fn new(encoded: &'a [u8]) -> Self {
+        Self(Slice::new(encoded))
+    }
+
+    pub(crate) fn encoded(&self) -> &'a [u8] {
+        self.0.bytes
+    }
+}
 
 impl<'a> Iterator for RecordHeaders<'a> {
     type Item = RecordHeader<'a>;
@@ -44,7 +65,7 @@ impl<'a> Iterator for RecordHeaders<'a> {
     fn next(&mut self) -> Option<Self::Item> {
         let bytes = self.0.bytes;
         // These bytes have been walked once already, so the only error is their end.
-        let (name, value) = header_field(&mut self.0).ok()?;
+        let (name, value) = (field(&mut self.0).ok()??, field(&mut self.0).ok()?);
         Some(RecordHeader { name: &bytes[name], value: value.map(|value| &bytes[value]) })
     }
 }
@@ -86,6 +107,7 @@ pub(super) struct Outline {
     pub(super) key: Option<Span>,
     value: Option<Span>,
     headers: Span,
+    pub(super) has_own_header: bool,
 }
 
 impl Outline {
@@ -101,13 +123,15 @@ impl Outline {
         let value = field(source)?;
         let header_count = count(source)?;
         let headers = source.position()..end;
+        let mut has_own_header = false;
         for _ in 0..header_count {
-            header_field(source)?;
+            has_own_header |= is_own_name(source)?;
+            field(source)?;
         }
         if source.position() != end {
             return Err(BatchError::Invalid("a record's parts do not add up to its length"));
         }
-        Ok(Self { offset_delta, timestamp_delta_ms, key, value, headers })
+        Ok(Self { offset_delta, timestamp_delta_ms, key, value, headers, has_own_header })
     }
 }
 
@@ -129,8 +153,20 @@ fn field(source: &mut impl Source) -> Result<Option<Span>, BatchError> {
     Ok(Some(start..start + length))
 }
 
+/// Steps over a header's name, and says whether it starts with [`OWN_HEADER_PREFIX`].
 #[inline(always)]
-fn header_field(source: &mut impl Source) -> Result<(Span, Option<Span>), BatchError> {
-    let name = field(source)?.ok_or(BatchError::Invalid("a record's header has no name"))?;
-    Ok((name, field(source)?))
+fn is_own_name(source: &mut impl Source) -> Result<bool, BatchError> {
+    let mut left = match source.varint()? {
+        -1 => return Err(BatchError::Invalid("a record's header has no name")),
+        length => usize::try_from(length).map_err(|_| NEGATIVE)?,
+    };
+    let mut is_own = left >= OWN_HEADER_PREFIX.len();
+    for expected in OWN_HEADER_PREFIX.bytes() {
+        if !is_own {
+            break;
+        }
+        is_own = source.byte()?.to_ascii_lowercase() == expected;
+        left -= 1;
+    }
+    source.skip(left).map(|()| is_own)
 }

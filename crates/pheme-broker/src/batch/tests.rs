@@ -107,7 +107,7 @@ fn varints(values: &[i64]) -> Vec<u8> {
 }
 
 fn accept(batch: &Bytes) {
-    let checked = check(batch.clone(), Rules::default()).unwrap();
+    let checked = check(batch.clone(), Rules::default()).unwrap().batch;
     assert_eq!(checked.as_ptr(), batch.as_ptr(), "a sound batch is not copied");
 }
 
@@ -282,7 +282,7 @@ fn keys_are_required_only_when_asked_for() {
 fn a_wrong_maximum_timestamp_is_corrected() {
     for wrong in [-1, i64::MAX] {
         let batch = edited(&sample(), |batch| put(batch, at::MAX_TIMESTAMP, wrong.to_be_bytes()));
-        assert_eq!(check(batch, Rules::default()).unwrap(), sample());
+        assert_eq!(check(batch, Rules::default()).unwrap().batch, sample());
     }
 }
 
@@ -374,7 +374,11 @@ fn no_mutation_panics_and_whatever_is_accepted_can_be_read() {
         let records = read(&batch);
         let _ = retain(&batch, |record| record.offset_delta != 1);
         if let Ok(checked) = check(batch, Rules::default()) {
-            assert_eq!(records.unwrap().len() as i32, Header::read(&checked).unwrap().record_count, "{seed}");
+            assert_eq!(
+                records.unwrap().len() as i32,
+                Header::read(&checked.batch).unwrap().record_count,
+                "{seed}"
+            );
             accepted += 1;
         }
     }

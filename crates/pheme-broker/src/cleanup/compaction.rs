@@ -11,10 +11,10 @@ use aws_lc_rs::digest::{SHA256, digest};
 use pheme_storage::{Item, Log, ReadLimit, StorageError};
 use prost::Message;
 
-use crate::batch::{self, Header};
+use crate::batch;
 use crate::broker::Core;
 use crate::limits::COMPACTION_MAX_KEYS;
-use crate::lookup::{offset_of, unreadable};
+use crate::lookup::{offset_of, thinned, unreadable};
 use crate::{Bounds, Offset, Partition, Timestamp, TopicConfig};
 
 const READ_STEP: ReadLimit = ReadLimit { max_bytes: 1 << 20, at_least_one: true };
@@ -86,8 +86,9 @@ pub(super) fn compact(
 
     let (latest, end) = latest_offsets(log, clean_end, dirty_end)?;
     let mut has_new_tombstone = false;
-    let filter = |item| {
-        retain(item, |offset, record| {
+    let filter = |item: Item| {
+        thinned(&item, |record| {
+            let offset = offset_of(&item, record);
             let is_replaced =
                 record.key.and_then(|key| latest.get(&key_digest(key))).is_some_and(|&last| last > offset);
             let is_expired =
@@ -145,19 +146,4 @@ fn latest_offsets(
         }
     }
     Ok((latest, end))
-}
-
-/// The item with only the records that `keep` accepts.
-fn retain(
-    item: Item,
-    mut keep: impl FnMut(Offset, &batch::Record<'_>) -> bool,
-) -> Result<Option<Item>, StorageError> {
-    let rebuild = |bytes: bytes::Bytes| {
-        let header = Header::read(&bytes)?;
-        let (first, appended) = (item.span.first(), item.span.last_appended());
-        let last = Offset(first.0 + i64::from(header.last_offset_delta));
-        Ok(Item::new(first..=last, header.max_timestamp, appended, item.term, bytes))
-    };
-    let kept = batch::retain(&item.bytes, |record| keep(offset_of(&item, record), record));
-    kept.and_then(|kept| kept.map(rebuild).transpose()).map_err(|error| unreadable(&item, &error))
 }

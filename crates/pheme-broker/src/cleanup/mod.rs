@@ -20,6 +20,8 @@ use crate::{Bounds, Partition, Topic};
 
 /// A checkpoint just to give disk back is taken at most once in this many rounds.
 const ROUNDS_PER_RECLAIM: u32 = 10;
+/// And after a pause of this many times as long as the last took, since the state may be large.
+const PAUSE_PER_RECLAIM: u32 = 30;
 const FORGET_PRODUCERS_EVERY: Duration = Duration::from_secs(10 * 60);
 /// A log that could not be cleaned, most likely because it is damaged, is left alone this long.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -51,8 +53,10 @@ async fn keep_tidy(core: Arc<Core>) {
                 tidier.forget_producers().await?;
             }
             if store.logs().has_garbage() && (Instant::now() >= next_reclaim || !store.has_room()) {
+                let started = Instant::now();
                 core.cluster.checkpoint().await?;
-                next_reclaim = Instant::now() + core.options.maintenance_interval * ROUNDS_PER_RECLAIM;
+                let pause = core.options.maintenance_interval * ROUNDS_PER_RECLAIM;
+                next_reclaim = Instant::now() + pause.max(started.elapsed() * PAUSE_PER_RECLAIM);
             }
             Ok::<_, Box<dyn std::error::Error>>(())
         };
@@ -88,7 +92,7 @@ impl Tidier<'_> {
             // A copy that was dropped during the look seems empty, and must not have the others trimmed to match.
             let Some(checked) = checked.filter(|_| shard.serving_term() == Some(term)) else { continue };
             if checked.start > bounds.start {
-                let trim = Trim { target: partition.into(), start: checked.start.0 };
+                let trim = Trim { target: partition.into(), start: checked.start.0, expired_end: 0 };
                 trims.push(shard.propose_with(
                     &Action::Trim(trim).into(),
                     bytes::Bytes::new(),
@@ -118,6 +122,16 @@ async fn keep_compacting(core: Arc<Core>) {
         sleep(core.options.maintenance_interval).await;
         let mut logs: Vec<_> = written(&core, |topic| topic.config.compacts()).collect();
         logs.retain(|(_, partition, ..)| failures.allows(*partition));
+        for (_, partition, bounds, _) in &mut logs {
+            // A job must not be replaced by a later one before a queue has finished with it.
+            let owed = core
+                .shards
+                .of(*partition)
+                .machine()
+                .queues
+                .first_owed(partition.topic_id(), partition.index());
+            bounds.end = owed.map_or(bounds.end, |owed| owed.min(bounds.end));
+        }
         if logs.is_empty() {
             continue;
         }

@@ -34,22 +34,24 @@ struct Taken {
     base_offset: i64,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Admission {
-    New,
-    /// The batch was taken before, at this offset.
-    Repeat(Offset),
-}
-
 impl Producers {
-    /// Judges a batch, and if it is new, remembers it at `offset`.
+    /// The offset that a batch got, if it has been taken before.
+    pub(super) fn first_offset(&self, producer: Producer, record_count: i32) -> Option<Offset> {
+        let known = self.by_id.get(&producer.id).filter(|known| known.epoch == i32::from(producer.epoch))?;
+        let is_this = |taken: &&Taken| {
+            (taken.base_sequence, taken.record_count) == (producer.base_sequence, record_count)
+        };
+        known.batches.iter().find(is_this).map(|taken| Offset(taken.base_offset))
+    }
+
+    /// Judges a batch that is no repeat, and remembers it at `offset`.
     pub(super) fn admit(
         &mut self,
         producer: Producer,
         record_count: i32,
         offset: Offset,
         now: Timestamp,
-    ) -> Result<Admission, Refusal> {
+    ) -> Result<(), Refusal> {
         let Producer { id, epoch, base_sequence } = producer;
         if self.by_id.len() >= PARTITION_MAX_PRODUCERS && !self.by_id.contains_key(&id) {
             self.forget_quietest();
@@ -59,11 +61,6 @@ impl Producers {
             return Err(Refusal::StaleProducerEpoch { epoch, current: known.epoch as i16 });
         }
         let is_new_epoch = i32::from(epoch) > known.epoch;
-        let is_this =
-            |taken: &&Taken| (taken.base_sequence, taken.record_count) == (base_sequence, record_count);
-        if !is_new_epoch && let Some(taken) = known.batches.iter().find(is_this) {
-            return Ok(Admission::Repeat(Offset(taken.base_offset)));
-        }
         let expected = match known.batches.last() {
             _ if is_new_epoch => 0,
             // Sequence numbers wrap to zero after `i32::MAX`.
@@ -78,7 +75,7 @@ impl Producers {
         known.batches.drain(..known.batches.len().saturating_sub(kept));
         known.batches.push(Taken { base_sequence, record_count, base_offset: offset.0 });
         (known.epoch, known.last_heard) = (epoch.into(), now.0);
-        Ok(Admission::New)
+        Ok(())
     }
 
     /// Refuses a producer that is not known, unless this is its first batch.
@@ -116,23 +113,24 @@ mod tests {
         epoch: i16,
         base_sequence: i32,
         count: i32,
-    ) -> Result<Admission, Refusal> {
-        producers.admit(
-            Producer { id: 1, epoch, base_sequence },
-            count,
-            Offset(base_sequence.into()),
-            Timestamp(0),
-        )
+    ) -> Result<Option<Offset>, Refusal> {
+        let producer = Producer { id: 1, epoch, base_sequence };
+        match producers.first_offset(producer, count) {
+            None => {
+                producers.admit(producer, count, Offset(base_sequence.into()), Timestamp(0)).map(|()| None)
+            }
+            repeat => Ok(repeat),
+        }
     }
 
     #[test]
     fn the_last_five_batches_are_recognised_and_older_ones_refused() {
         let mut producers = Producers::default();
         for sequence in (0..12).step_by(2) {
-            assert_eq!(admit(&mut producers, 0, sequence, 2), Ok(Admission::New));
+            assert_eq!(admit(&mut producers, 0, sequence, 2), Ok(None));
         }
 
-        assert_eq!(admit(&mut producers, 0, 2, 2), Ok(Admission::Repeat(Offset(2))));
+        assert_eq!(admit(&mut producers, 0, 2, 2), Ok(Some(Offset(2))));
         assert_eq!(
             admit(&mut producers, 0, 0, 2),
             Err(Refusal::OutOfOrderSequence { sequence: 0, expected: 12 })
@@ -152,7 +150,7 @@ mod tests {
             admit(&mut producers, 1, 1, 1),
             Err(Refusal::OutOfOrderSequence { sequence: 1, expected: 0 })
         );
-        assert_eq!(admit(&mut producers, 1, 0, 1), Ok(Admission::New));
+        assert_eq!(admit(&mut producers, 1, 0, 1), Ok(None));
         assert_eq!(admit(&mut producers, 0, 1, 1), Err(Refusal::StaleProducerEpoch { epoch: 0, current: 1 }));
     }
 
@@ -175,6 +173,6 @@ mod tests {
         let mut producers = Producers::default();
         admit(&mut producers, 0, i32::MAX - 1, 5).unwrap();
 
-        assert_eq!(admit(&mut producers, 0, 3, 1), Ok(Admission::New));
+        assert_eq!(admit(&mut producers, 0, 3, 1), Ok(None));
     }
 }

@@ -11,7 +11,7 @@ use crate::broker::Core;
 use crate::limits::{TOPIC_MAX_PARTITIONS, TOPIC_NAME_MAX_BYTES};
 use crate::publish::majority;
 use crate::shard::{self, ShardReply};
-use crate::{Broker, ProducerId};
+use crate::{Broker, Once, OnceError, ProducerId};
 
 /// A topic to create.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct NewTopic {
     pub replication_factor: Option<u16>,
     /// Its settings.
     pub config: TopicConfig,
+    /// Makes a repeat of this request succeed as the first did.
+    pub once: Option<Once>,
 }
 
 impl NewTopic {
@@ -34,6 +36,7 @@ impl NewTopic {
             partitions: None,
             replication_factor: None,
             config: TopicConfig::default(),
+            once: None,
         }
     }
 }
@@ -81,6 +84,9 @@ pub enum CreateTopicError {
         /// The limit on partitions.
         partitions: u64,
     },
+    /// Nothing was done.
+    #[error(transparent)]
+    Once(#[from] OnceError),
     /// The topic may or may not have been created. Try again.
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
@@ -92,6 +98,9 @@ pub enum DeleteTopicError {
     /// There is no such topic.
     #[error("the topic does not exist")]
     UnknownTopic,
+    /// Nothing was done.
+    #[error(transparent)]
+    Once(#[from] OnceError),
     /// The topic may or may not have been deleted. Try again.
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
@@ -158,17 +167,20 @@ impl Broker {
     /// Creates a topic, which can be used as soon as this returns. Concurrent calls share syncs.
     pub async fn create_topic(&self, new: NewTopic) -> Result<Arc<Topic>, CreateTopicError> {
         let created = match self.check_new_topic(&new) {
-            Ok(()) => self.propose_topic(new).await?,
-            Err(CreateTopicError::AlreadyExists) => Err(CreateTopicError::AlreadyExists),
+            // The name may have been taken by an earlier try of this very request.
+            Err(CreateTopicError::AlreadyExists) if new.once.is_none() => {
+                Err(CreateTopicError::AlreadyExists)
+            }
+            Ok(()) | Err(CreateTopicError::AlreadyExists) => self.propose_topic(new).await?,
             Err(refusal) => return Err(refusal),
         };
         // Whoever hears that the topic exists goes on to use it, even if another is still creating it.
         self.core.deliver_topic_changes().await?;
         // Somebody may have deleted it already.
-        Ok(self.topic_by_id(created?).ok_or(Unavailable)?)
+        created.map(|created| self.topic_by_id(created.id).unwrap_or_else(|| Arc::new(created)))
     }
 
-    async fn propose_topic(&self, new: NewTopic) -> Result<Result<TopicId, CreateTopicError>, Unavailable> {
+    async fn propose_topic(&self, new: NewTopic) -> Result<Result<Topic, CreateTopicError>, Unavailable> {
         let topic = Topic {
             // An id is no secret, and this generator is one that a simulation can seed.
             id: TopicId(uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid()),
@@ -179,10 +191,15 @@ impl Broker {
             name: new.name,
             config: new.config,
         };
-        match self.core.change_catalog(Action::Create(SavedTopic::from(&topic))).await? {
-            CatalogReply::Created(created) => Ok(created.map(|()| topic.id).map_err(Into::into)),
+        Ok(match self.core.change_catalog(Action::Create(SavedTopic::from(&topic)), new.once).await? {
+            CatalogReply::Created(Ok(id)) => {
+                tracing::info!(topic = ?topic.name, partitions = topic.partition_count, "created a topic");
+                Ok(Topic { id, ..topic })
+            }
+            CatalogReply::Created(Err(reason)) => Err(reason.into()),
+            CatalogReply::Repeated(error) => Err(error.into()),
             _ => unreachable!("a creation is answered as one"),
-        }
+        })
     }
 
     /// The topic with this name, created with the defaults if there is none and the broker allows that.
@@ -199,15 +216,30 @@ impl Broker {
 
     /// Deletes a topic, its records and the offsets committed for it.
     pub async fn delete_topic(&self, id: TopicId) -> Result<(), DeleteTopicError> {
-        match self.core.change_catalog(Action::Delete(id.to_bytes())).await? {
-            CatalogReply::Deleted { existed: true } => Ok(self.core.deliver_topic_changes().await?),
+        let topic = self.topic_by_id(id);
+        self.delete(topic.as_ref().map_or("", |topic| &topic.name), Action::Delete(id.to_bytes()), None).await
+    }
+
+    /// As [`Broker::delete_topic`], for whichever topic has this name.
+    pub async fn delete_topic_named(&self, name: &str, once: Option<Once>) -> Result<(), DeleteTopicError> {
+        check_topic_name(name).map_err(|_| DeleteTopicError::UnknownTopic)?;
+        self.delete(name, Action::DeleteNamed(name.to_owned()), once).await
+    }
+
+    async fn delete(&self, name: &str, action: Action, once: Option<Once>) -> Result<(), DeleteTopicError> {
+        match self.core.change_catalog(action, once).await? {
+            CatalogReply::Deleted { existed: true } => {
+                tracing::info!(topic = ?name, "deleted a topic");
+                Ok(self.core.deliver_topic_changes().await?)
+            }
+            CatalogReply::Repeated(error) => Err(error.into()),
             _ => Err(DeleteTopicError::UnknownTopic),
         }
     }
 
     /// An id for an idempotent producer.
     pub async fn new_producer_id(&self) -> Result<ProducerId, Unavailable> {
-        match self.core.change_catalog(Action::NewProducerId(())).await? {
+        match self.core.change_catalog(Action::NewProducerId(()), None).await? {
             CatalogReply::ProducerId(id) => Ok(id),
             _ => unreachable!("a request for an id is answered with one"),
         }
@@ -215,8 +247,8 @@ impl Broker {
 }
 
 impl Core {
-    fn change_catalog(&self, action: Action) -> Pending<CatalogReply> {
-        self.catalog.propose(&CatalogCommand { action: Some(action) })
+    pub(crate) fn change_catalog(&self, action: Action, once: Option<Once>) -> Pending<CatalogReply> {
+        self.catalog.propose(&CatalogCommand { action: Some(action), once })
     }
 
     /// Carries the catalog's outbox to every shard.
@@ -232,6 +264,6 @@ impl Core {
         if replies.iter().any(|reply| matches!(reply, ShardReply::OutOfTurn)) {
             return Err(Unavailable);
         }
-        self.change_catalog(Action::Delivered(last)).await.map(drop)
+        self.change_catalog(Action::Delivered(last), None).await.map(drop)
     }
 }

@@ -1,4 +1,4 @@
-//! The metadata group's state machine: which topics exist, and the next producer id.
+//! The metadata group's state machine: which topics and accounts exist, and the next producer id.
 //!
 //! Shards must hear of a topic before it is used, and of its deletion. Each such change is recorded
 //! here with a sequence number and stays in the outbox until every shard has taken it. Shards take
@@ -11,17 +11,21 @@ use bytes::Bytes;
 use pheme_cluster::{Machine, Step};
 
 use super::{CreateTopicError, SavedTopic, Topic, TopicId};
-use crate::ProducerId;
+use crate::access::{AccountCommand, AccountReply, AccountSnapshot, AccountStore};
 use crate::limits::{MAX_PARTITIONS, MAX_TOPICS};
+use crate::once::{Replies, SavedReplies};
+use crate::{Once, OnceError, ProducerId};
 
 #[derive(prost::Message)]
 pub(crate) struct CatalogCommand {
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7")]
     pub(super) action: Option<Action>,
+    #[prost(message, optional, tag = 15)]
+    pub(super) once: Option<Once>,
 }
 
 #[derive(prost::Oneof)]
-pub(super) enum Action {
+pub(crate) enum Action {
     #[prost(message, tag = 1)]
     Create(SavedTopic),
     #[prost(bytes = "bytes", tag = 2)]
@@ -31,14 +35,28 @@ pub(super) enum Action {
     Delivered(u64),
     #[prost(message, tag = 4)]
     NewProducerId(()),
+    #[prost(message, tag = 5)]
+    ChangeAccount(AccountCommand),
+    #[prost(string, tag = 6)]
+    DeleteNamed(String),
+    /// Is answered with these bytes, which the command's [`Once`] then keeps.
+    #[prost(bytes = "bytes", tag = 7)]
+    Echo(Bytes),
 }
 
+/// Replies to commands with a [`Once`] are stored by position, so variants and fields are only added at the end.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) enum CatalogReply {
-    Created(Result<(), NoRoom>),
-    Deleted { existed: bool },
+    Created(Result<TopicId, NoRoom>),
+    Deleted {
+        existed: bool,
+    },
     Done,
     ProducerId(ProducerId),
+    /// The command has a [`Once`] that cannot be honoured, and was not applied.
+    Repeated(OnceError),
+    AccountChanged(AccountReply),
+    Echoed(Bytes),
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -84,6 +102,10 @@ pub(crate) struct CatalogSnapshot {
     topics: Vec<SavedTopic>,
     #[prost(message, repeated, tag = 3)]
     outbox: Vec<TopicChange>,
+    #[prost(message, required, tag = 4)]
+    accounts: AccountSnapshot,
+    #[prost(message, required, tag = 5)]
+    replies: SavedReplies,
 }
 
 #[derive(Default)]
@@ -93,6 +115,8 @@ pub(crate) struct Catalog {
     by_id: BTreeMap<TopicId, Arc<Topic>>,
     partition_count: u64,
     pub(super) outbox: Vec<TopicChange>,
+    pub(crate) accounts: AccountStore,
+    pub(crate) replies: Replies,
 }
 
 impl Catalog {
@@ -123,11 +147,11 @@ impl Catalog {
         Ok(())
     }
 
-    fn create(&mut self, saved: SavedTopic) -> Result<(), NoRoom> {
+    fn create(&mut self, saved: SavedTopic) -> Result<TopicId, NoRoom> {
         self.check_room_for(&saved.name, saved.partition_count)?;
         let topic = self.insert(SavedTopic { serial: self.counters.last_change + 1, ..saved });
         self.record_change(&topic, false);
-        Ok(())
+        Ok(topic.id)
     }
 
     fn insert(&mut self, saved: SavedTopic) -> Arc<Topic> {
@@ -154,17 +178,15 @@ impl Catalog {
             is_deletion,
         });
     }
-}
 
-impl Machine for Catalog {
-    type Command = CatalogCommand;
-    type Reply = CatalogReply;
-    type Snapshot = CatalogSnapshot;
-
-    fn apply(&mut self, _: Step, command: CatalogCommand, _: Bytes) -> CatalogReply {
-        match command.action.expect("the store's format version covers its commands") {
+    fn act(&mut self, step: Step, action: Action) -> CatalogReply {
+        match action {
             Action::Create(topic) => CatalogReply::Created(self.create(topic)),
             Action::Delete(id) => CatalogReply::Deleted { existed: self.delete(TopicId::from_slice(&id)) },
+            Action::DeleteNamed(name) => {
+                let id = self.by_name.get(&name).map(|topic| topic.id);
+                CatalogReply::Deleted { existed: id.is_some_and(|id| self.delete(id)) }
+            }
             Action::Delivered(sequence) => {
                 self.counters.last_delivered = self.counters.last_delivered.max(sequence);
                 self.outbox.retain(|change| change.sequence > sequence);
@@ -174,21 +196,45 @@ impl Machine for Catalog {
                 self.counters.next_producer_id += 1;
                 CatalogReply::ProducerId(ProducerId(self.counters.next_producer_id - 1))
             }
+            Action::ChangeAccount(command) => {
+                CatalogReply::AccountChanged(self.accounts.apply(step, command))
+            }
+            Action::Echo(bytes) => CatalogReply::Echoed(bytes),
         }
+    }
+}
+
+impl Machine for Catalog {
+    type Command = CatalogCommand;
+    type Reply = CatalogReply;
+    type Snapshot = CatalogSnapshot;
+
+    fn apply(&mut self, step: Step, command: CatalogCommand, _: Bytes) -> CatalogReply {
+        let action = command.action.expect("the store's format version covers its commands");
+        let act = |catalog: &mut Self| catalog.act(step, action);
+        Replies::guard(self, |catalog| &mut catalog.replies, command.once, step.now, act)
+            .unwrap_or_else(CatalogReply::Repeated)
     }
 
     fn freeze(&self) -> Box<dyn FnOnce() -> CatalogSnapshot> {
         let (counters, outbox) = (self.counters.clone(), self.outbox.clone());
+        let (accounts, replies) = (self.accounts.clone(), self.replies.freeze());
         let topics: Vec<_> = self.by_name.values().cloned().collect();
         Box::new(move || CatalogSnapshot {
             counters,
             outbox,
             topics: topics.iter().map(|topic| (&**topic).into()).collect(),
+            accounts: accounts.snapshot(),
+            replies: replies(),
         })
     }
 
     fn restore(&mut self, snapshot: CatalogSnapshot) {
-        *self = Self { counters: snapshot.counters, outbox: snapshot.outbox, ..Self::default() };
-        snapshot.topics.into_iter().for_each(|topic| drop(self.insert(topic)));
+        let CatalogSnapshot { counters, topics, outbox, accounts, replies } = snapshot;
+        // Open connections watch the accounts, so those are changed in place.
+        self.accounts.restore(accounts);
+        let (accounts, replies) = (std::mem::take(&mut self.accounts), Replies::restore(replies));
+        *self = Self { counters, outbox, accounts, replies, ..Self::default() };
+        topics.into_iter().for_each(|topic| drop(self.insert(topic)));
     }
 }

@@ -6,6 +6,8 @@ use std::time::Duration;
 use pheme_storage::Rolling;
 
 use crate::limits::BATCH_MAX_BYTES;
+use crate::schedule::TopicTiming;
+use crate::schedule::limits::DELAY_MAX_MS;
 
 /// Why settings were refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,6 +69,7 @@ pub struct TopicConfig {
     pub(crate) dirty_ratio: f64,
     pub(crate) max_batch_bytes: usize,
     pub(crate) min_copies: usize,
+    pub(crate) timing: TopicTiming,
     given: Vec<(&'static str, String)>,
 }
 
@@ -151,6 +154,27 @@ const DEFINITIONS: &[Definition] = &[
         },
     },
     Definition {
+        name: "pheme.delay.ms",
+        kind: SettingKind::Long,
+        default: "0",
+        documentation: "Each record is held until this long after its timestamp. 0 holds none.",
+        apply: |config, value| {
+            whole(value, 0..=DELAY_MAX_MS)
+                .map(|delay| config.timing.delay = Duration::from_millis(delay as u64))
+        },
+    },
+    Definition {
+        name: "pheme.ttl.ms",
+        kind: SettingKind::Long,
+        default: "-1",
+        documentation: "A record with no pheme-ttl-ms header expires this long after its timestamp. -1 is never.",
+        apply: |config, value| {
+            let lifetime = unless_unlimited(value).ok().filter(|&lifetime| lifetime != Some(0));
+            let lifetime = lifetime.ok_or_else(|| "a whole number, 1 or more, or -1".to_owned());
+            lifetime.map(|lifetime| config.timing.lifetime = lifetime.map(Duration::from_millis))
+        },
+    },
+    Definition {
         name: "retention.bytes",
         kind: SettingKind::Long,
         default: "-1",
@@ -223,6 +247,7 @@ impl Default for TopicConfig {
             dirty_ratio: 0.0,
             max_batch_bytes: 0,
             min_copies: 0,
+            timing: TopicTiming::default(),
             given: Vec::new(),
         };
         for definition in DEFINITIONS {
@@ -251,6 +276,14 @@ impl TopicConfig {
             applied.map_err(|expected| ConfigError::Invalid { name, value: shown(value), expected })?;
             config.given.retain(|(given, _)| *given != name);
             config.given.push((name, value.to_owned()));
+        }
+        if let Some(lifetime) = config.timing.lifetime.filter(|&lifetime| lifetime < config.timing.delay) {
+            let expected = "at least pheme.delay.ms, or each record would expire before it is due".to_owned();
+            return Err(ConfigError::Invalid {
+                name: "pheme.ttl.ms",
+                value: lifetime.as_millis().to_string(),
+                expected,
+            });
         }
         config.given.sort_unstable();
         Ok(config)

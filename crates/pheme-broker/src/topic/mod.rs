@@ -12,7 +12,7 @@ use pheme_storage::Log;
 use uuid::Uuid;
 
 pub use self::admin::{CreateTopicError, DeleteTopicError, NewTopic, check_topic_name};
-pub(crate) use self::catalog::{Catalog, TopicChange};
+pub(crate) use self::catalog::{Action as CatalogAction, Catalog, CatalogReply, TopicChange};
 pub use self::config::{ConfigError, Setting, SettingKind, TopicConfig};
 use crate::limits::TOPIC_MAX_PARTITIONS;
 
@@ -90,8 +90,18 @@ impl Topic {
         (0..).map_while(|index| self.partition(index))
     }
 
+    /// One partition on each of the shards that it is spread over.
+    pub(crate) fn one_partition_a_shard(&self) -> impl Iterator<Item = Partition> + '_ {
+        self.partitions().take(self.shard_count.into())
+    }
+
     pub(crate) fn open_log(&self, logs: &GroupLogs, index: i32) -> Log {
         logs.open(self.log_number(index), self.config.rolling)
+    }
+
+    /// The number of the log in which a partition's held messages wait.
+    pub(crate) fn held_log_number(&self, index: i32) -> u64 {
+        1 << (GroupLogs::NUMBER_BITS - 1) | self.log_number(index)
     }
 
     pub(crate) fn log_number(&self, index: i32) -> u64 {

@@ -82,7 +82,7 @@ fn interpret(broker: &Broker, asked: &CreatableTopic) -> Result<NewTopic, Refusa
     });
     let settings = settings.collect::<Result<Vec<_>, _>>()?;
     let config = TopicConfig::parse(settings).map_err(|error| invalid(error.to_string()))?;
-    Ok(NewTopic { name: asked.name.to_string(), partitions, replication_factor, config })
+    Ok(NewTopic { name: asked.name.to_string(), partitions, replication_factor, config, once: None })
 }
 
 /// A count of partitions or replicas, where -1 asks for the default.

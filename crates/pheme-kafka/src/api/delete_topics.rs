@@ -57,6 +57,7 @@ async fn delete(
     result.topic_id = topic.id.0;
     broker.delete_topic(topic.id).await.map_err(|error| match error {
         DeleteTopicError::UnknownTopic => Refusal::unknown(ResponseError::UnknownTopicOrPartition),
+        DeleteTopicError::Once(cause) => Refusal::new(ResponseError::UnknownServerError, cause),
         DeleteTopicError::Unavailable(cause) => Refusal::new(ResponseError::NotController, cause),
     })
 }

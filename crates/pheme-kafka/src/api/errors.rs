@@ -65,6 +65,9 @@ impl From<PublishError> for Refusal {
         let code = match &error {
             PublishError::UnknownTopic => ResponseError::UnknownTopicOrPartition,
             PublishError::Invalid(error) => of_batch(error),
+            PublishError::Timing { .. } => ResponseError::InvalidRecord,
+            PublishError::TooManyHeld => ResponseError::PolicyViolation,
+            PublishError::Once(_) => ResponseError::UnknownServerError,
             PublishError::TooLarge { .. } => ResponseError::MessageTooLarge,
             PublishError::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
             PublishError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
@@ -98,6 +101,7 @@ pub(super) fn of_creation(error: &CreateTopicError) -> ResponseError {
         CreateTopicError::InvalidReplicationFactor { .. } => ResponseError::InvalidReplicationFactor,
         CreateTopicError::TooFewCopies { .. } => ResponseError::InvalidConfig,
         CreateTopicError::TooManyPartitions { .. } => ResponseError::PolicyViolation,
+        CreateTopicError::Once(_) => ResponseError::UnknownServerError,
         CreateTopicError::Unavailable(_) => ResponseError::NotController,
     }
 }

@@ -108,7 +108,9 @@ async fn conclude(
         for (answer, receipt) in topic.partition_responses.iter_mut().zip(&mut receipts) {
             match appended(receipt).await {
                 Ok(appended) => {
-                    answer.base_offset = appended.base_offset.0;
+                    // Clients number a batch's records from this, and held ones have no offset yet.
+                    answer.base_offset =
+                        if appended.held_since.is_some() { -1 } else { appended.base_offset.0 };
                     answer.log_start_offset = appended.log_start.0;
                 }
                 Err(refusal) => {

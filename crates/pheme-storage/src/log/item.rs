@@ -20,6 +20,9 @@ pub struct Span {
     last_appended: i64,
     #[prost(uint64, tag = 5)]
     bytes: u64,
+    /// 0 if some part lives for good.
+    #[prost(int64, tag = 6)]
+    last_expiry: i64,
 }
 
 impl Span {
@@ -48,6 +51,11 @@ impl Span {
         self.bytes
     }
 
+    /// When the last of it expires, if all of it does.
+    pub fn last_expiry(&self) -> Option<Timestamp> {
+        (self.last_expiry != 0).then_some(Timestamp(self.last_expiry))
+    }
+
     /// This span followed by `next`.
     pub(super) fn join(self, next: Self) -> Self {
         Self {
@@ -56,6 +64,10 @@ impl Span {
             max_timestamp: self.max_timestamp.max(next.max_timestamp),
             last_appended: self.last_appended.max(next.last_appended),
             bytes: self.bytes + next.bytes,
+            last_expiry: self
+                .last_expiry()
+                .zip(next.last_expiry())
+                .map_or(0, |(one, other)| one.max(other).0),
         }
     }
 }
@@ -72,6 +84,9 @@ pub struct Item {
     /// The contents.
     #[prost(bytes = "bytes", tag = 3)]
     pub bytes: Bytes,
+    /// 0 if no part expires.
+    #[prost(int64, tag = 4)]
+    pub(super) first_expiry: i64,
 }
 
 impl Item {
@@ -89,8 +104,22 @@ impl Item {
             max_timestamp: max_timestamp.0,
             last_appended: appended.0,
             bytes: bytes.len() as u64,
+            last_expiry: 0,
         };
-        Self { span, term, bytes }
+        Self { span, term, bytes, first_expiry: 0 }
+    }
+
+    /// Notes when the first of its parts expires, and the last if all do. The log itself only keeps these.
+    #[must_use]
+    pub fn expiring(mut self, first: Option<Timestamp>, last: Option<Timestamp>) -> Self {
+        let stored = |time: Option<Timestamp>| time.map_or(0, |time| time.0.max(1));
+        (self.first_expiry, self.span.last_expiry) = (stored(first), stored(last));
+        self
+    }
+
+    /// When the first of its parts expires, if any does.
+    pub fn first_expiry(&self) -> Option<Timestamp> {
+        (self.first_expiry != 0).then_some(Timestamp(self.first_expiry))
     }
 
     /// What the item costs in a tail: its contents, its slot in a queue that may be half empty, and

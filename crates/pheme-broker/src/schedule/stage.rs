@@ -1,0 +1,99 @@
+//! The bodies that a partition's leader has read ahead of their due times.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::Key;
+use super::limits::{STAGED_MAX_BYTES, STAGED_MIN_BYTES};
+use super::load::Loaded;
+
+/// What all of a node's stages hold.
+#[derive(Default)]
+pub(crate) struct StageBudget {
+    stages: AtomicUsize,
+    bytes: AtomicUsize,
+}
+
+/// Each read gives a run in due order, and the runs are merged as messages are taken.
+pub(super) struct Stage {
+    budget: Arc<StageBudget>,
+    runs: BTreeMap<u64, std::vec::IntoIter<Loaded>>,
+    /// The next key of each run.
+    heads: BinaryHeap<Reverse<(Key, u64)>>,
+    runs_added: u64,
+    bytes: usize,
+    /// This stage's part of the budget's count.
+    charged_bytes: usize,
+}
+
+impl Stage {
+    pub(super) fn new(budget: Arc<StageBudget>) -> Self {
+        budget.stages.fetch_add(1, Relaxed);
+        Self {
+            budget,
+            runs: BTreeMap::new(),
+            heads: BinaryHeap::new(),
+            runs_added: 0,
+            bytes: 0,
+            charged_bytes: 0,
+        }
+    }
+
+    /// How much a read may add. A stage waits until it is nearly empty or has much room, so that reads are few.
+    pub(super) fn allowance(&self) -> Option<usize> {
+        let share_bytes = STAGED_MAX_BYTES / self.budget.stages.load(Relaxed);
+        let free_bytes = STAGED_MAX_BYTES.saturating_sub(self.budget.bytes.load(Relaxed));
+        let allowance = (share_bytes * 2 / 3).min(free_bytes * 2 / 3).max(STAGED_MIN_BYTES);
+        (self.bytes <= allowance / 2).then_some(allowance)
+    }
+
+    /// Tells the budget what this stage holds, and how much more it is reading.
+    pub(super) fn charge(&mut self, reading_bytes: usize) {
+        let before = std::mem::replace(&mut self.charged_bytes, self.bytes + reading_bytes);
+        self.budget.bytes.fetch_add(self.charged_bytes.wrapping_sub(before), Relaxed);
+    }
+
+    pub(super) fn add(&mut self, mut run: Vec<Loaded>) {
+        let Some(first) = run.first() else { return };
+        self.runs_added += 1;
+        self.heads.push(Reverse((first.entry.key(), self.runs_added)));
+        self.bytes += run.iter().map(Loaded::bytes).sum::<usize>();
+        run.shrink_to_fit();
+        self.runs.insert(self.runs_added, run.into_iter());
+    }
+
+    /// Drops what comes before `key`: it was cancelled, moved or read twice.
+    pub(super) fn discard_before(&mut self, key: Key) {
+        while self.pop_if(|head| head < key).is_some() {}
+    }
+
+    pub(super) fn take(&mut self, key: Key) -> Option<Loaded> {
+        self.discard_before(key);
+        self.pop_if(|head| head == key)
+    }
+
+    fn pop_if(&mut self, is_wanted: impl Fn(Key) -> bool) -> Option<Loaded> {
+        let mut head = self.heads.peek_mut().filter(|head| is_wanted(head.0.0))?;
+        let number = head.0.1;
+        let run = self.runs.get_mut(&number)?;
+        let loaded = run.next()?;
+        match run.as_slice().first() {
+            Some(next) => head.0.0 = next.entry.key(),
+            None => {
+                std::collections::binary_heap::PeekMut::pop(head);
+                self.runs.remove(&number);
+            }
+        }
+        self.bytes -= loaded.bytes();
+        Some(loaded)
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        self.budget.stages.fetch_sub(1, Relaxed);
+        self.budget.bytes.fetch_sub(self.charged_bytes, Relaxed);
+    }
+}
