@@ -77,9 +77,9 @@
 //!
 //! # Cost
 //!
-//! Adding in timestamp order and getting take constant time, amortised; adding out of order takes a binary
-//! search. Memory follows the number of items, down as well as up. Like the standard collections, a queue has
-//! no bound of its own: check `len` before adding what others send.
+//! Adding in timestamp order and getting take constant time, amortised; out of order, logarithmic time.
+//! Memory follows the number of items, down as well as up. Like the standard collections, a queue has no bound
+//! of its own: check `len` before adding what others send.
 
 mod clock;
 mod due_index;

@@ -232,3 +232,31 @@ impl<T: Ord + Copy + fmt::Debug> fmt::Debug for SortedSet<T> {
         formatter.debug_set().entries(self.iter()).finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bytes that the set has asked the allocator for, over those of its items.
+    fn overhead(set: &SortedSet<u128>) -> f64 {
+        let shared_bytes = 2 * size_of::<usize>() + size_of::<VecDeque<u128>>();
+        let chunks = set.chunks.iter().map(|chunk| shared_bytes + chunk.items.capacity() * size_of::<u128>());
+        let bytes = chunks.sum::<usize>() + set.chunks.capacity() * size_of::<Chunk<u128>>();
+        bytes as f64 / (set.len() * size_of::<u128>()) as f64
+    }
+
+    #[test]
+    fn memory_follows_the_items_up_and_down() {
+        let mut items: Vec<u128> = (0..50_000).collect();
+        assert!(overhead(&items.iter().copied().collect()) < 1.03);
+
+        fastrand::Rng::with_seed(1).shuffle(&mut items);
+        let mut set: SortedSet<_> = items.iter().copied().collect();
+        assert!(overhead(&set) < 1.1, "{}", overhead(&set));
+
+        assert!(items[2_000..].iter().all(|item| set.remove(item)));
+        assert!(overhead(&set) < 1.4, "{}", overhead(&set));
+        while set.pop_first().is_some() {}
+        assert_eq!(set.chunks.capacity(), 0);
+    }
+}

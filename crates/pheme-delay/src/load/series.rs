@@ -107,3 +107,21 @@ impl Block {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_active_millisecond_takes_little_over_two_bytes_until_it_is_forgotten() {
+        let mut series = Series::default();
+        let room = |series: &Series| {
+            let bytes = series.blocks.iter().map(|block| block.bytes.capacity());
+            bytes.sum::<usize>() + series.blocks.capacity() * size_of::<Block>()
+        };
+        (0..100_000).for_each(|time| series.add(Millis(time), 100));
+        assert!(room(&series) < 220_000);
+        series.forget_before(Millis(99_000));
+        assert!(room(&series) < 4_000);
+    }
+}

@@ -1,5 +1,6 @@
 //! Both queues against a list that is searched on every call.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pheme_delay::{LoadHistory, ManualClock, Message, Millis, PlainQueue, TimeDelayQueue};
@@ -142,6 +143,26 @@ fn a_large_queue_leaves_sorted_and_without_what_expired() {
     model.expire(1_000);
     model.items.sort_by_key(|item| item.timestamp);
     assert!(std::iter::from_fn(|| queue.get_next(Millis(1_000))).eq(model.items));
+}
+
+#[test]
+fn equal_timestamps_keep_their_order_while_a_queue_grows_and_shrinks() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut queue, mut model) = (PlainQueue::new(Duration::ZERO), BTreeSet::new());
+    let now = Millis::MAX;
+    for id in 0..40_000 {
+        if random.u8(0..100) < if id % 10_000 < 5_000 { 80 } else { 20 } {
+            let timestamp = Millis(id as i64 / 500 + random.i64(-20..20));
+            assert_eq!(queue.add(Message::new(id, timestamp, ()), now), model.insert((timestamp, id)));
+        } else if random.bool() {
+            assert_eq!(queue.get_next(now).map(|item| (item.timestamp, item.id)), model.pop_first());
+        } else if let Some(&entry) = model.range((Millis(random.i64(0..100)), 0)..).next() {
+            assert_eq!(queue.remove(&entry.1, now).is_some(), model.remove(&entry));
+        }
+        if id % 1_000 == 0 {
+            assert!(queue.iter().map(|item| (item.timestamp, item.id)).eq(model.iter().copied()));
+        }
+    }
 }
 
 #[test]

@@ -1,18 +1,13 @@
 //! The queue's logic, with no lock and no clock.
 
-use std::fmt;
-use std::hash::BuildHasher;
-use std::iter;
+mod order;
+mod store;
+
 use std::time::Duration;
+use std::{fmt, iter};
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-
-use crate::{DueIndex, Item, LoadHistory, Millis, due_at, expires_at, is_due, is_expired};
-
-/// A table with room for no more items than this is not worth shrinking.
-const SMALL_TABLE_ITEMS: usize = 8;
+use self::store::{Store, expires};
+use crate::{Item, LoadHistory, Millis, due_at, is_due, is_expired};
 
 /// The logic of a [`TimeDelayQueue`](crate::TimeDelayQueue) as a plain value, told the time with each call.
 ///
@@ -36,35 +31,10 @@ const SMALL_TABLE_ITEMS: usize = 8;
 #[derive(Clone)]
 pub struct PlainQueue<T> {
     delay: Duration,
-    /// Found by id, or by a [`Ticket`]. The table is never iterated, so its random seed shows nowhere.
-    items: HashTable<Queued<T>>,
-    hasher: RandomState,
-    /// By timestamp, which is the order of falling due since all items have the same delay.
-    order: DueIndex<Ticket>,
-    /// The transient items, by the last millisecond of their lives.
-    expiries: DueIndex<Ticket>,
-    next_sequence: u64,
+    /// In timestamp order, which is the order of falling due since all have the same delay.
+    items: Store<T>,
     total_msg_count: u64,
     load: LoadHistory,
-}
-
-#[derive(Clone)]
-struct Queued<T> {
-    sequence: u64,
-    item: T,
-}
-
-/// Stands for an item in an index. The sequence is unique, so it alone decides the order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Ticket {
-    sequence: u64,
-    id_hash: u64,
-}
-
-impl Ticket {
-    fn is_for<T>(self) -> impl Fn(&Queued<T>) -> bool {
-        move |queued| queued.sequence == self.sequence
-    }
 }
 
 impl<T: Item> PlainQueue<T> {
@@ -102,34 +72,27 @@ impl<T: Item> PlainQueue<T> {
         total_msg_count: u64,
         load: LoadHistory,
     ) -> Self {
-        let mut queue = Self {
-            delay,
-            items: HashTable::new(),
-            hasher: RandomState::default(),
-            order: DueIndex::new(),
-            expiries: DueIndex::new(),
-            next_sequence: 0,
-            total_msg_count,
-            load,
-        };
+        let mut store = Store::with_capacity(0);
         for item in items {
-            queue.insert(item);
+            store.insert(item);
         }
-        queue
+        Self { delay, items: store, total_msg_count, load }
     }
 
     /// Queues `item`, or drops it and returns false if an item with its id is queued already.
     ///
     /// An item whose lifetime is over is accepted and counted, but not kept.
+    #[inline]
     pub fn add(&mut self, item: T, now: Millis) -> bool {
         self.begin_call(now);
-        let is_added = self.insert(item);
+        let is_added = self.items.insert(item);
         self.total_msg_count += u64::from(is_added);
         self.expire(now);
         is_added
     }
 
     /// Removes and returns the item with the earliest timestamp, if it has waited out the delay.
+    #[inline]
     pub fn get_next(&mut self, now: Millis) -> Option<T> {
         self.begin_call(now);
         self.pop_due(now)
@@ -144,29 +107,27 @@ impl<T: Item> PlainQueue<T> {
     /// Drops the items whose lifetime is over.
     #[inline]
     pub fn expire(&mut self, now: Millis) {
-        while let Some((_, ticket)) = self.expiries.first().filter(|first| is_expired(first.0, now)) {
-            self.withdraw(ticket);
+        while let Some((_, ticket)) = self.items.first_to_expire().filter(|first| is_expired(first.0, now)) {
+            self.items.remove(ticket);
         }
     }
 
     /// Removes and returns the item with this id, due or not.
     pub fn remove(&mut self, id: &T::Id, now: Millis) -> Option<T> {
         self.expire(now);
-        let id_hash = self.hasher.hash_one(id);
-        let sequence = self.items.find(id_hash, |queued| queued.item.id() == id)?.sequence;
-        Some(self.withdraw(Ticket { sequence, id_hash }))
+        let (ticket, _) = self.items.find(id)?;
+        Some(self.items.remove(ticket))
     }
 
     /// The item with this id, unless it has expired.
     pub fn get(&self, id: &T::Id, now: Millis) -> Option<&T> {
-        let item = &self.items.find(self.hasher.hash_one(id), |queued| queued.item.id() == id)?.item;
+        let (_, item) = self.items.find(id)?;
         expires(item).is_none_or(|expires| !is_expired(expires, now)).then_some(item)
     }
 
-    /// The items, due or not, in the order in which they would leave.
+    /// The items, due or not, in the order in which they would leave. The order is worked out in advance.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        let find = |ticket: Ticket| self.items.find(ticket.id_hash, ticket.is_for());
-        self.order.iter().map(move |(_, ticket)| &find(ticket).expect("each ticket has its item").item)
+        self.items.iter()
     }
 
     /// The number of items, due or not, as of the last call that took the time.
@@ -176,17 +137,18 @@ impl<T: Item> PlainQueue<T> {
 
     /// Whether [`len`](Self::len) is zero.
     pub fn is_empty(&self) -> bool {
-        self.items.is_empty()
+        self.len() == 0
     }
 
     /// When the first item falls due, or fell due.
     pub fn next_due(&self) -> Option<Millis> {
-        self.order.next_due().map(|timestamp| due_at(timestamp, self.delay))
+        self.items.first_timestamp().map(|timestamp| due_at(timestamp, self.delay))
     }
 
     /// The earliest time at which [`expire`](Self::expire) would drop something.
     pub fn next_expiry(&self) -> Option<Millis> {
-        self.expiries.next_due()?.0.checked_add(1).map(Millis)
+        let (Millis(last_alive), _) = self.items.first_to_expire()?;
+        last_alive.checked_add(1).map(Millis)
     }
 
     /// How long after its timestamp an item falls due.
@@ -209,64 +171,17 @@ impl<T: Item> PlainQueue<T> {
         &self.load
     }
 
+    #[inline]
     pub(crate) fn begin_call(&mut self, now: Millis) {
         self.load.record(now, 1);
         self.expire(now);
     }
 
     /// What has expired by `now` must have been dropped.
-    pub(crate) fn pop_due(&mut self, now: Millis) -> Option<T> {
-        if !is_due(self.next_due()?, now) {
-            return None;
-        }
-        let (_, ticket) = self.order.pop_due(Millis::MAX)?;
-        Some(self.take(ticket))
-    }
-
-    fn insert(&mut self, item: T) -> bool {
-        let ticket = Ticket { sequence: self.next_sequence, id_hash: self.hasher.hash_one(item.id()) };
-        let has_same_id = |queued: &Queued<T>| queued.item.id() == item.id();
-        let Entry::Vacant(place) = self.items.entry(ticket.id_hash, has_same_id, rehash(&self.hasher)) else {
-            return false;
-        };
-        let (timestamp, expires) = (item.timestamp(), expires(&item));
-        place.insert(Queued { sequence: ticket.sequence, item });
-        self.next_sequence += 1;
-        self.order.insert(timestamp, ticket);
-        if let Some(expires) = expires {
-            self.expiries.insert(expires, ticket);
-        }
-        true
-    }
-
-    /// Removes an item from anywhere in the order.
-    fn withdraw(&mut self, ticket: Ticket) -> T {
-        let item = self.take(ticket);
-        self.order.remove(item.timestamp(), ticket);
-        item
-    }
-
-    /// Removes an item from everything but the order.
     #[inline]
-    fn take(&mut self, ticket: Ticket) -> T {
-        let found = self.items.find_entry(ticket.id_hash, ticket.is_for()).ok();
-        let (Queued { item, .. }, _) = found.expect("an item must not change while it is queued").remove();
-        if let Some(expires) = expires(&item) {
-            self.expiries.remove(expires, ticket);
-        }
-        if self.items.num_buckets() > SMALL_TABLE_ITEMS.max(8 * self.items.len()) {
-            self.items.shrink_to(2 * self.items.len(), rehash(&self.hasher));
-        }
-        item
+    pub(crate) fn pop_due(&mut self, now: Millis) -> Option<T> {
+        self.items.pop_if(|timestamp| is_due(due_at(timestamp, self.delay), now))
     }
-}
-
-fn expires(item: &impl Item) -> Option<Millis> {
-    item.lifetime().map(|lifetime| expires_at(item.timestamp(), lifetime))
-}
-
-fn rehash<T: Item>(hasher: &RandomState) -> impl Fn(&Queued<T>) -> u64 {
-    |queued| hasher.hash_one(queued.item.id())
 }
 
 impl<T: Item + fmt::Debug> fmt::Debug for PlainQueue<T> {
