@@ -30,6 +30,7 @@ pub(crate) enum Question {
     Held(schedule::Question),
     Assigned(assigned::Question),
     Queue(queue::Question),
+    CatchUp,
 }
 
 pub(crate) fn answer_peers(core: &Arc<Core>, groups: &Arc<Groups>) {
@@ -52,6 +53,7 @@ async fn answer(core: &Arc<Core>, groups: &Groups, question: Question) -> Option
         Question::Held(question) => schedule::answer(core, question).await,
         Question::Assigned(question) => assigned::answer(core, groups, question).await,
         Question::Queue(question) => queue::answer(core, groups, question).await,
+        Question::CatchUp => encode(&core.cluster.catch_up().await),
         Question::WaitForRecords(positions) => {
             // The bound is what frees a wait whose asker has gone away.
             let _ = timeout(REMOTE_WAIT_MAX, core.wait_for_records(&positions)).await;

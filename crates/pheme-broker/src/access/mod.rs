@@ -1,46 +1,88 @@
-//! Accounts, logins and permissions.
+//! Accounts, logins and permissions, for every protocol.
+//!
+//! Accounts live in the catalog, which every node has, so neither a login nor a check leaves the node. A login
+//! gives a [`Principal`], and [`Principal::check`] is the one place that says what a client may do.
+
+mod account;
+mod admin;
+mod credential;
+mod identity;
+pub mod limits;
+mod login;
+mod permission;
+mod principal;
+mod saved;
+mod scram;
+mod store;
+mod throttle;
 
 use std::sync::Arc;
 
-use pheme_cluster::Step;
-use serde::{Deserialize, Serialize};
+pub use account::{Account, AccountError, LoginKind};
+pub use admin::{Issued, NewAccount, PermissionChange, Retry};
+pub use credential::{NewCredential, Secret};
+pub use identity::Identity;
+pub use login::{LoginError, Origin};
+pub use permission::{Action, Pattern, Permission, Resource, Scope};
+pub use principal::{Denied, Principal};
+pub(crate) use saved::{AccountCommand, AccountSnapshot};
+pub use scram::{Scram, ScramHash, ScramStep};
+pub(crate) use store::{AccountReply, AccountStore};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
 
+use self::credential::Hasher;
+use self::limits::{CONFIRM_INTERVAL, CUT_OFF_AFTER};
+use self::principal::Gate;
+use self::throttle::Throttle;
 use crate::broker::Core;
+use crate::{Broker, BrokerOptions};
 
-#[derive(prost::Message)]
-pub(crate) struct AccountCommand {}
+/// Logs clients in, and manages accounts.
+#[derive(Clone)]
+pub struct Access {
+    core: Arc<Core>,
+}
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct AccountReply;
-
-#[derive(prost::Message)]
-pub(crate) struct AccountSnapshot {}
-
-#[derive(Clone, Default)]
-pub(crate) struct AccountStore {}
-
-impl AccountStore {
-    pub(crate) fn apply(&mut self, _: Step, _: AccountCommand) -> AccountReply {
-        AccountReply
+impl Broker {
+    /// Accounts and logins.
+    pub fn access(&self) -> Access {
+        Access { core: self.core.clone() }
     }
-
-    pub(crate) fn snapshot(&self) -> AccountSnapshot {
-        AccountSnapshot {}
-    }
-
-    pub(crate) fn restore(&mut self, _: AccountSnapshot) {}
 }
 
 /// What this node keeps outside the replicated state.
-pub(crate) struct Runtime {}
+pub(crate) struct Runtime {
+    gate: Arc<Gate>,
+    hasher: Hasher,
+    throttle: Arc<Throttle>,
+}
 
 impl Runtime {
-    pub(crate) fn new(_: &AccountStore, _: &crate::BrokerOptions) -> Self {
-        Self {}
+    pub(crate) fn new(store: &AccountStore, _: &BrokerOptions) -> Self {
+        Self { gate: store.gate.clone(), hasher: Hasher::new(), throttle: Arc::new(Throttle::new()) }
     }
 }
 
-pub(crate) fn start(core: &Arc<Core>, _: &mut JoinSet<()>) {
-    let _ = &core.access;
+pub(crate) fn start(core: &Arc<Core>, tasks: &mut JoinSet<()>) {
+    tasks.spawn(keep_confirming(core.clone()));
+}
+
+/// A minority of the nodes can hold a majority of a shard's copies. It would then serve revoked accounts for as long
+/// as the split lasts, unless each node checks that it still hears of changes.
+async fn keep_confirming(core: Arc<Core>) {
+    let gate = &core.access.gate;
+    let mut confirmed = Instant::now();
+    loop {
+        sleep(if gate.is_cut_off() { CONFIRM_INTERVAL / 5 } else { CONFIRM_INTERVAL }).await;
+        if !gate.has_accounts() || timeout(CUT_OFF_AFTER / 2, core.cluster.catch_up()).await == Ok(Ok(())) {
+            confirmed = Instant::now();
+        }
+        let is_cut_off = confirmed.elapsed() >= CUT_OFF_AFTER;
+        match (gate.set_cut_off(is_cut_off), is_cut_off) {
+            (false, true) => tracing::warn!("serving no account until a majority of the nodes confirms them"),
+            (true, false) => tracing::info!("serving accounts again"),
+            _ => {}
+        }
+    }
 }
