@@ -1,30 +1,27 @@
-//! Keeps web pages from driving the admin API through an operator's browser.
+//! Keeps web pages from driving the API through an operator's browser.
 //!
-//! A browser adds `Origin` to every request that could change something. A page that has its own name
+//! A browser adds `Origin` to every request that could change something or opens a WebSocket.
+//! A page that has its own name
 //! resolve to loopback could still read, but its requests carry that name in `Host`.
 
 use std::net::IpAddr;
 
-use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::http::header::{HOST, ORIGIN};
+use axum::http::request::Parts;
 use axum::http::uri::Authority;
 
-use crate::Problem;
+use crate::problem::{Code, Problem};
 
-pub(crate) async fn refuse_web_pages(
-    State(is_on_loopback): State<bool>,
-    request: Request,
-) -> Result<Request, Problem> {
-    let headers = request.headers();
-    let refusal = if !request.method().is_safe() && headers.contains_key(ORIGIN) {
-        "a web page may not change the cluster; send the request without an Origin header"
+pub(crate) fn refuse_web_pages(request: &Parts, is_on_loopback: bool) -> Result<(), Problem> {
+    let headers = &request.headers;
+    let refusal = if headers.contains_key(ORIGIN) {
+        "a web page may not use the API; send the request without an Origin header"
     } else if is_on_loopback && !headers.get(HOST).is_some_and(|host| is_loopback(host.as_bytes())) {
         "this listener is on loopback; ask for it as localhost or by a loopback address"
     } else {
-        return Ok(request);
+        return Ok(());
     };
-    Err(Problem::new(StatusCode::FORBIDDEN, refusal))
+    Err(Problem::new(Code::WebPageRefused, refusal))
 }
 
 fn is_loopback(host: &[u8]) -> bool {

@@ -5,11 +5,51 @@ use std::time::Duration;
 /// A request's line and headers together.
 pub(crate) const REQUEST_HEAD_MAX_BYTES: usize = 64 * 1024;
 
-/// The body of a request to the admin API.
-pub(crate) const ADMIN_BODY_MAX_BYTES: usize = 4 * 1024;
-
-/// How long that body may take to arrive.
-pub(crate) const ADMIN_BODY_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// How long a connection may go without completing a request's head, idle time included.
 pub(crate) const REQUEST_HEAD_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A JSON body, unless its route says otherwise.
+pub(crate) const JSON_BODY_MAX_BYTES: usize = 4 << 20;
+
+/// The body of a change to the cluster.
+pub(crate) const CLUSTER_BODY_MAX_BYTES: usize = 4 << 10;
+
+/// A body or reply up to this size is part of what a connection costs, and is not counted.
+pub(crate) const SMALL_BYTES: usize = 16 << 10;
+
+/// All larger bodies that are being read or worked on. Past this, requests wait.
+pub(crate) const BODIES_MAX_BYTES: usize = 128 << 20;
+
+/// How long they wait before they are refused.
+pub(crate) const BODY_ROOM_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A body has this long to arrive, and a second more for each [`BODY_MIN_BYTES_PER_SECOND`] that does.
+pub(crate) const BODY_GRACE: Duration = Duration::from_secs(10);
+pub(crate) const BODY_MIN_BYTES_PER_SECOND: usize = 32 << 10;
+
+/// All larger replies that clients have not taken yet. From half of this on, pages are small.
+pub(crate) const REPLIES_MAX_BYTES: usize = 256 << 20;
+
+/// The keys, values and headers of one page, unless its only message is larger.
+pub(crate) const PAGE_MAX_BYTES: usize = 1 << 20;
+
+/// An `Idempotency-Key`.
+pub(crate) const IDEMPOTENCY_KEY_MAX_BYTES: usize = 255;
+
+/// The longest `wait_ms`.
+pub(crate) const LONG_POLL_MAX_MS: u32 = 300_000;
+
+/// How long a node waits to hear the latest of the catalog before it says that a topic does not exist.
+pub(crate) const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A problem's detail, which may quote the request.
+pub(crate) const DETAIL_MAX_BYTES: usize = 2 << 10;
+
+/// How long the answer of another node, or of a partition's leader, is waited for where one can do without.
+pub(crate) const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Several times the status of the largest cluster.
+pub(crate) const STATUS_MAX_BYTES: usize = 16 << 20;
+
+/// How many partitions one request asks their leaders about at a time.
+pub(crate) const CONCURRENT_QUESTIONS: usize = 64;

@@ -30,7 +30,7 @@ pub async fn serve(listener: impl Into<Listener>, status: Status) {
 /// Answers requests until `stop` is cancelled, and returns once those under way have been answered or
 /// have run out of time.
 pub async fn serve_until(listener: Listener, status: Status, stop: CancellationToken) {
-    let router = routes::router(status, listener.is_on_loopback());
+    let router = routes::router(status);
     listener.serve(&HTTP, stop, move |connection| answer(connection, router.clone())).await;
 }
 

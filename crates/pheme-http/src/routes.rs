@@ -1,25 +1,42 @@
-//! The paths and their answers.
+//! The areas of the API put together, and the paths beside them.
 
-use axum::Router;
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::{Extension, Router};
+use pheme_broker::access::{Action, Resource};
+use pheme_net::Peer;
 
-use crate::{Phase, Status, admin};
+use crate::login::Caller;
+use crate::problem::{Code, Problem};
+use crate::reply::Json;
+use crate::{Phase, Status, accounts, cluster, groups, openapi, queues, schedule, topics};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(crate) fn router(status: Status, is_on_loopback: bool) -> Router {
-    Router::new()
+pub(crate) fn router(status: Status) -> Router {
+    let (api, description) = openapi::assemble([
+        accounts::routes(),
+        cluster::routes(),
+        groups::routes(),
+        queues::routes(),
+        schedule::routes(),
+        topics::routes(),
+    ]);
+    let description = Arc::new(description);
+    api.route("/v1/openapi.json", get(move || std::future::ready(Json(openapi::complete(&description)))))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
-        .merge(admin::router(is_on_loopback))
-        .fallback((
-            StatusCode::NOT_FOUND,
-            "not found; this listener serves /readyz, /metrics and /v1/cluster\n",
-        ))
+        .method_not_allowed_fallback(async || {
+            Problem::new(Code::MethodNotAllowed, "this path takes the methods in the Allow header")
+        })
+        .fallback(async || {
+            Problem::new(Code::NotFound, "this listener serves /readyz, /metrics and the paths in /v1/openapi.json")
+        })
         .with_state(status)
 }
 
@@ -33,7 +50,15 @@ async fn readiness(State(status): State<Status>) -> impl IntoResponse {
     (code, problem.map_or_else(|| format!("{phase}\n"), |problem| format!("{phase}: {problem}\n")))
 }
 
-async fn metrics(State(status): State<Status>) -> Result<impl IntoResponse, StatusCode> {
-    let body = status.encode_metrics().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+async fn metrics(
+    State(status): State<Status>,
+    Extension(peer): Extension<Peer>,
+    caller: Result<Caller, Problem>,
+) -> Result<impl IntoResponse, Problem> {
+    // While the store is closed no login can be checked, and there are only the metrics of the process.
+    if status.broker().is_some() || !peer.is_loopback_listener {
+        caller?.check(Action::Describe, Resource::Cluster)?;
+    }
+    let body = status.encode_metrics().map_err(|error| Problem::new(Code::Internal, error))?;
     Ok(([(CONTENT_TYPE, OPENMETRICS)], body))
 }

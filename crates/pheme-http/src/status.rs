@@ -8,8 +8,10 @@ use pheme_broker::Broker;
 use prometheus_client::encoding::text;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
 
 use crate::cluster_metrics;
+use crate::problem::{Code, Problem};
 
 /// Where the node is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,22 +42,34 @@ impl fmt::Display for Phase {
 
 /// The node's phase, broker and metrics, written by the server and read by the listener. Clones share them.
 #[derive(Clone)]
-pub struct Status {
-    phase: Arc<RwLock<Phase>>,
+pub struct Status(Arc<Shared>);
+
+struct Shared {
+    phase: RwLock<Phase>,
     ready: Gauge,
-    registry: Arc<Registry>,
-    run: Arc<RwLock<Run>>,
+    registry: Registry,
+    run: RwLock<Run>,
 }
+
+/// Cancelled when the node stops serving from its present broker. Whatever waits for news then ends.
+pub(crate) type Ending = Arc<CancellationToken>;
 
 /// What lasts only until the broker is closed, which it is to join a cluster or take one over.
 struct Run {
     broker: Option<Broker>,
     registry: Registry,
+    ending: Ending,
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.ending.cancel();
+    }
 }
 
 impl Default for Run {
     fn default() -> Self {
-        Self { broker: None, registry: Registry::with_prefix(Status::METRICS_PREFIX) }
+        Self { broker: None, registry: Registry::with_prefix(Status::METRICS_PREFIX), ending: Ending::default() }
     }
 }
 
@@ -67,49 +81,55 @@ impl Status {
     pub fn new(mut registry: Registry) -> Self {
         let ready = Gauge::default();
         registry.register("ready", "1 while the node serves, 0 while it recovers or stops", ready.clone());
-        Self {
-            phase: Arc::new(RwLock::new(Phase::Recovering)),
-            ready,
-            registry: Arc::new(registry),
-            run: Arc::default(),
-        }
+        Self(Arc::new(Shared { phase: RwLock::new(Phase::Recovering), ready, registry, run: RwLock::default() }))
     }
 
     /// Moves the node to `phase`.
     pub fn enter(&self, phase: Phase) {
-        *self.phase.write() = phase;
-        self.ready.set(i64::from(phase == Phase::Serving));
+        *self.0.phase.write() = phase;
+        self.0.ready.set(i64::from(phase == Phase::Serving));
+        if phase == Phase::Stopping {
+            self.0.run.read().ending.cancel();
+        }
     }
 
-    /// Serves the admin API and the metrics of this broker.
+    /// Serves the API and the metrics of this broker.
     pub fn attach(&self, broker: &Broker) {
-        let mut run = Run { broker: Some(broker.clone()), ..Run::default() };
+        let mut run = Run::default();
+        run.broker = Some(broker.clone());
         broker.register_metrics(&mut run.registry);
-        *self.run.write() = run;
+        *self.0.run.write() = run;
     }
 
     /// Lets go of the broker, and of all metrics that were added since [`Status::new`].
     pub fn detach(&self) {
-        *self.run.write() = Run::default();
+        *self.0.run.write() = Run::default();
     }
 
     /// Adds the metrics of a part that lasts as long as the broker.
     pub fn register_metrics(&self, register: impl FnOnce(&mut Registry)) {
-        register(&mut self.run.write().registry);
+        register(&mut self.0.run.write().registry);
     }
 
     pub(crate) fn phase(&self) -> Phase {
-        *self.phase.read()
+        *self.0.phase.read()
     }
 
     pub(crate) fn broker(&self) -> Option<Broker> {
-        self.run.read().broker.clone()
+        self.0.run.read().broker.clone()
+    }
+
+    /// The broker to answer a request from, unless the store is not open.
+    pub(crate) fn serving(&self) -> Result<(Broker, Ending), Problem> {
+        let run = self.0.run.read();
+        let serving = run.broker.clone().map(|broker| (broker, run.ending.clone()));
+        serving.ok_or_else(|| Problem::new(Code::Unavailable, format!("the node is {}; try again", self.phase())))
     }
 
     pub(crate) fn encode_metrics(&self) -> Result<String, fmt::Error> {
         let mut output = String::new();
-        text::encode_registry(&mut output, &self.registry)?;
-        text::encode_registry(&mut output, &self.run.read().registry)?;
+        text::encode_registry(&mut output, &self.0.registry)?;
+        text::encode_registry(&mut output, &self.0.run.read().registry)?;
         if let Some(broker) = self.broker() {
             text::encode_registry(&mut output, &cluster_metrics::measure(&broker.cluster().status()))?;
         }
