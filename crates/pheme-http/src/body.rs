@@ -39,7 +39,8 @@ async fn read_within(
     let mut deadline = Instant::now() + BODY_GRACE;
     while !body.is_end_stream() {
         let frame = timeout_at(deadline, body.frame()).await;
-        let Some(frame) = frame.map_err(|_| Problem::new(Code::Timeout, "the body did not arrive in time"))?
+        let Some(frame) =
+            frame.map_err(|_| Problem::new(Code::Timeout, "the body did not arrive in time"))?
         else {
             break;
         };

@@ -1,5 +1,7 @@
 //! The parts of a request, as handlers take them. Each refusal is a [`Problem`].
 
+use std::marker::PhantomData;
+
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
 use bytes::Bytes;
@@ -7,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use pheme_broker::Once;
 use pheme_client::api::IDEMPOTENCY_KEY;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, DeserializeSeed};
 
 use crate::Status;
 use crate::body::{self, Share};
@@ -86,11 +88,11 @@ impl<T: DeserializeOwned, const MAX_BYTES: usize> FromRequest<Status> for Change
     async fn from_request(request: Request, status: &Status) -> Result<Self, Problem> {
         let Change { caller, body, once, _share } =
             Change::<Raw, MAX_BYTES>::from_request(request, status).await?;
-        Ok(Self { caller, body: parse_json(&body.bytes)?, once, _share })
+        Ok(Self { caller, body: parse_json(&body.bytes, PhantomData)?, once, _share })
     }
 }
 
-pub(crate) fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Problem> {
+pub(crate) fn parse_json<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::Value, Problem> {
     // Checking all the text at once is quicker than string by string.
     let text = str::from_utf8(body).map_err(|_| Problem::invalid("the body must be UTF-8"))?;
     let text = if text.is_empty() { "{}" } else { text };
@@ -98,13 +100,17 @@ pub(crate) fn parse_json<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Pr
     if !text.trim_ascii_start().starts_with('{') {
         return Err(Problem::invalid("the body must be a JSON object"));
     }
-    serde_json::from_str(text).map_err(|error| Problem::invalid(format!("in the body: {error}")))
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let value = seed.deserialize(&mut parser).and_then(|value| parser.end().map(|()| value));
+    value.map_err(|error| Problem::invalid(format!("in the body: {error}")))
 }
 
 fn once(caller: &Caller, head: &Parts, body: &[u8]) -> Result<Option<Once>, Problem> {
     let Some(key) = head.headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
     if !(1..=IDEMPOTENCY_KEY_MAX_BYTES).contains(&key.len()) {
-        return Err(Problem::invalid(format!("an Idempotency-Key has 1 to {IDEMPOTENCY_KEY_MAX_BYTES} bytes")));
+        return Err(Problem::invalid(format!(
+            "an Idempotency-Key has 1 to {IDEMPOTENCY_KEY_MAX_BYTES} bytes"
+        )));
     }
     let checksum = |bytes: &[u8]| u64::from(crc_fast::crc32_iscsi(bytes));
     // A sum, since a proxy may reorder headers.

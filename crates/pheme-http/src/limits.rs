@@ -53,3 +53,34 @@ pub(crate) const STATUS_MAX_BYTES: usize = 16 << 20;
 
 /// How many partitions one request asks their leaders about at a time.
 pub(crate) const CONCURRENT_QUESTIONS: usize = 64;
+
+/// The headers of all the messages of a batch. Each takes several times the memory of its JSON.
+pub(crate) const BATCH_MAX_HEADERS: usize = 1_000_000;
+
+/// The partitions of one read or tail. A cursor for them all must fit a request's head.
+pub(crate) const READ_MAX_PARTITIONS: usize = 2048;
+
+/// The messages of a page, unless `limit` is given, and the most that it may be.
+pub(crate) const PAGE_DEFAULT_MESSAGES: u32 = 1000;
+pub(crate) const PAGE_MAX_MESSAGES: u32 = 100_000;
+
+/// Pages that are being read from partitions at one time, for all clients.
+pub(crate) const CONCURRENT_PAGES: usize = 128;
+
+/// Pages of nothing but expired messages that one request passes over before it answers.
+pub(crate) const SKIPPED_PAGES_MAX: usize = 64;
+
+/// How often a waiting reader asks again for a partition that has no leader.
+pub(crate) const LEADER_POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// The keys, values and headers of a tail's page. A WebSocket keeps a buffer of that size.
+pub(crate) const TAIL_PAGE_MAX_BYTES: usize = 256 << 10;
+
+/// How long a tail is silent before it sends an empty page.
+pub(crate) const TAIL_KEEP_ALIVE_MS: u32 = 15_000;
+
+/// How long a WebSocket's client may take over one page.
+pub(crate) const SOCKET_SEND_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A frame from that client, which has nothing to say but ping and close.
+pub(crate) const SOCKET_FRAME_MAX_BYTES: usize = 1 << 10;

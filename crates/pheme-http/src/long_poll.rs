@@ -24,6 +24,11 @@ impl<'a> LongPoll<'a> {
         Ok(Self { caller, deadline: Instant::now() + Duration::from_millis(wait_ms.into()) })
     }
 
+    /// Refuses a caller whose login has ended, for a loop that may never have to wait.
+    pub(crate) fn check_login(&self) -> Result<(), Problem> {
+        if self.caller.principal.is_revoked() { Err(self.revoked()) } else { Ok(()) }
+    }
+
     /// Waits for `news`, which must be safe to drop. `None` means that the time is up or that the node
     /// stops: answer with what there is. After a wait, check the caller's permission again.
     pub(crate) async fn wait<T>(&self, news: impl Future<Output = T>) -> Result<Option<T>, Problem> {
@@ -32,10 +37,17 @@ impl<'a> LongPoll<'a> {
         }
         tokio::select! {
             biased;
-            () = self.caller.principal.revoked() => Err(Problem::new(Code::LoginFailed, "the login no longer holds")),
+            () = self.caller.principal.revoked() => Err(self.revoked()),
             () = self.caller.ending.cancelled() => Ok(None),
             news = news => Ok(Some(news)),
             () = sleep_until(self.deadline) => Ok(None),
+        }
+    }
+
+    fn revoked(&self) -> Problem {
+        match self.caller.principal.is_unconfirmed() {
+            true => Problem::new(Code::Unavailable, "this node is cut off from its cluster; try another"),
+            false => Problem::new(Code::LoginFailed, "the login no longer holds"),
         }
     }
 }

@@ -62,7 +62,8 @@ impl Routes {
 
 fn takes_query(operation: &Operation) -> bool {
     let mut parameters = operation.parameters.iter().flatten();
-    parameters.any(|parameter| matches!(parameter, RefOr::T(given) if given.parameter_in == ParameterIn::Query))
+    parameters
+        .any(|parameter| matches!(parameter, RefOr::T(given) if given.parameter_in == ParameterIn::Query))
 }
 
 #[derive(OpenApi)]
@@ -85,7 +86,8 @@ pub(crate) fn complete(description: &utoipa::openapi::OpenApi) -> Value {
         for (method, operation) in item.as_object_mut().into_iter().flatten() {
             add_parameters(path, method, operation);
             for status in problems.keys() {
-                operation["responses"][status] = json!({ "$ref": format!("#/components/responses/{status}") });
+                operation["responses"][status] =
+                    json!({ "$ref": format!("#/components/responses/{status}") });
             }
         }
     }
@@ -109,7 +111,9 @@ fn add_parameters(path: &str, method: &str, operation: &mut Value) {
     let mut parameters = operation["parameters"].as_array().cloned().unwrap_or_default();
     for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
         if !parameters.iter().any(|given| given["name"] == name && given["in"] == "path") {
-            parameters.push(json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }));
+            parameters.push(
+                json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }),
+            );
         }
     }
     if method != "get" {

@@ -4,7 +4,10 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use pheme_broker::cluster::AdminError;
-use pheme_broker::{ConfigError, CreateTopicError, DeleteTopicError, OnceError, ReadError, Unavailable};
+use pheme_broker::schedule::TimingError;
+use pheme_broker::{
+    ConfigError, CreateTopicError, DeleteTopicError, OnceError, PublishError, ReadError, Unavailable,
+};
 use pheme_client::api;
 pub(crate) use pheme_client::api::Code;
 
@@ -37,7 +40,8 @@ impl Problem {
 
     pub(crate) fn into_json(self) -> String {
         let title = self.status().canonical_reason().unwrap_or_default().to_owned();
-        let problem = api::Problem { code: self.code, status: self.code.status(), title, detail: self.detail };
+        let problem =
+            api::Problem { code: self.code, status: self.code.status(), title, detail: self.detail };
         serde_json::to_string(&problem).expect("a problem is JSON")
     }
 }
@@ -114,6 +118,26 @@ impl From<DeleteTopicError> for Problem {
             DeleteTopicError::Once(error) => error.into(),
             DeleteTopicError::Unavailable(error) => error.into(),
         }
+    }
+}
+
+impl From<PublishError> for Problem {
+    fn from(error: PublishError) -> Self {
+        let code = match error {
+            PublishError::UnknownTopic => Code::UnknownTopic,
+            PublishError::Timing { reason: TimingError::DuplicateId, .. } => Code::DuplicateId,
+            PublishError::Timing { .. } | PublishError::Invalid(_) => Code::InvalidMessage,
+            PublishError::TooLarge { .. } => Code::TooLarge,
+            PublishError::TooManyHeld => Code::LimitReached,
+            PublishError::OutOfOrderSequence { .. } | PublishError::StaleProducerEpoch { .. } => {
+                Code::Conflict
+            }
+            PublishError::DiskFull => Code::DiskFull,
+            PublishError::TooFewCopies { .. } => Code::Unavailable,
+            PublishError::Once(error) => return error.into(),
+            PublishError::Unavailable(error) => return error.into(),
+        };
+        Self::new(code, error)
     }
 }
 

@@ -53,7 +53,7 @@ pub(crate) fn message_json(partition: i32, message: &Message) -> impl Serialize 
         expires_at: message.expires.map(|expires| expires.0),
         key: message.key.as_deref(),
         value: message.value.as_deref(),
-        headers: || message.headers(),
+        headers: || message.headers().map(|header| (header.name, header.value)),
     }
 }
 

@@ -35,7 +35,10 @@ pub(crate) fn router(status: Status) -> Router {
             Problem::new(Code::MethodNotAllowed, "this path takes the methods in the Allow header")
         })
         .fallback(async || {
-            Problem::new(Code::NotFound, "this listener serves /readyz, /metrics and the paths in /v1/openapi.json")
+            Problem::new(
+                Code::NotFound,
+                "this listener serves /readyz, /metrics and the paths in /v1/openapi.json",
+            )
         })
         .with_state(status)
 }

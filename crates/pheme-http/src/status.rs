@@ -69,7 +69,11 @@ impl Drop for Run {
 
 impl Default for Run {
     fn default() -> Self {
-        Self { broker: None, registry: Registry::with_prefix(Status::METRICS_PREFIX), ending: Ending::default() }
+        Self {
+            broker: None,
+            registry: Registry::with_prefix(Status::METRICS_PREFIX),
+            ending: Ending::default(),
+        }
     }
 }
 
@@ -81,7 +85,12 @@ impl Status {
     pub fn new(mut registry: Registry) -> Self {
         let ready = Gauge::default();
         registry.register("ready", "1 while the node serves, 0 while it recovers or stops", ready.clone());
-        Self(Arc::new(Shared { phase: RwLock::new(Phase::Recovering), ready, registry, run: RwLock::default() }))
+        Self(Arc::new(Shared {
+            phase: RwLock::new(Phase::Recovering),
+            ready,
+            registry,
+            run: RwLock::default(),
+        }))
     }
 
     /// Moves the node to `phase`.
@@ -123,7 +132,9 @@ impl Status {
     pub(crate) fn serving(&self) -> Result<(Broker, Ending), Problem> {
         let run = self.0.run.read();
         let serving = run.broker.clone().map(|broker| (broker, run.ending.clone()));
-        serving.ok_or_else(|| Problem::new(Code::Unavailable, format!("the node is {}; try again", self.phase())))
+        serving.ok_or_else(|| {
+            Problem::new(Code::Unavailable, format!("the node is {}; try again", self.phase()))
+        })
     }
 
     pub(crate) fn encode_metrics(&self) -> Result<String, fmt::Error> {

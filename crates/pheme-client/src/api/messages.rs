@@ -212,6 +212,9 @@ pub struct Batch {
 impl Batch {
     /// The most messages of one batch.
     pub const MAX_MESSAGES: usize = 100_000;
+
+    /// The most bytes of one batch, as JSON.
+    pub const MAX_BYTES: usize = 32 << 20;
 }
 
 /// Where a message went: the answer to `POST /v1/topics/{topic}/messages`.

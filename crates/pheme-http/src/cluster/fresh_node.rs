@@ -16,8 +16,10 @@ use crate::problem::{Code, Problem};
 
 /// The peer address of the node whose HTTP listener is at `address`, if `cluster` can use it.
 pub(super) async fn peer_address(address: &str, cluster: &Cluster) -> Result<String, Problem> {
-    let is_joining = || Problem::new(Code::Unavailable, "that node is starting or joining a cluster; try again");
-    let answer = timeout(QUESTION_TIMEOUT, ask_status(address)).await.unwrap_or_else(|_| Err("silence".into()));
+    let is_joining =
+        || Problem::new(Code::Unavailable, "that node is starting or joining a cluster; try again");
+    let answer =
+        timeout(QUESTION_TIMEOUT, ask_status(address)).await.unwrap_or_else(|_| Err("silence".into()));
     let fresh = answer.map_err(|reason| {
         let advice = "if that node is up, and has TLS or a login, give its peer address";
         Problem::new(Code::NodeUnreachable, format!("cannot ask {address:?} over HTTP: {reason}; {advice}"))

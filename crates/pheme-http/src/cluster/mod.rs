@@ -17,7 +17,11 @@ use crate::problem::Problem;
 use crate::reply::Json;
 
 pub(crate) fn routes() -> Routes {
-    Routes::tagged("cluster").with(routes!(show)).with(routes!(add)).with(routes!(remove)).with(routes!(take_over))
+    Routes::tagged("cluster")
+        .with(routes!(show))
+        .with(routes!(add))
+        .with(routes!(remove))
+        .with(routes!(take_over))
 }
 
 /// Show the cluster

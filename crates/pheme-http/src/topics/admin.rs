@@ -23,8 +23,9 @@ pub(super) async fn list(caller: Caller) -> Json<TopicList> {
     // A node that is cut off still says what it knows.
     let _ = super::catch_up(&caller.broker).await;
     let topics = caller.broker.topics();
-    let visible =
-        topics.iter().filter(|topic| caller.principal.check(Action::Describe, Resource::Topic(&topic.name)).is_ok());
+    let visible = topics
+        .iter()
+        .filter(|topic| caller.principal.check(Action::Describe, Resource::Topic(&topic.name)).is_ok());
     Json(TopicList { topics: visible.map(|topic| summary(topic)).collect() })
 }
 
@@ -53,7 +54,8 @@ pub(super) async fn show(caller: Caller, Path(topic): Path<String>) -> Result<Js
     let broker = &caller.broker;
     let topic = super::find(broker, &topic).await?;
     let members = broker.cluster().members().into_iter();
-    let names = members.map(|(id, profile)| (id, profile.name)).filter(|(_, name)| !name.is_empty()).collect();
+    let names =
+        members.map(|(id, profile)| (id, profile.name)).filter(|(_, name)| !name.is_empty()).collect();
     let deadline = Instant::now() + QUESTION_TIMEOUT;
     let partitions = stream::iter(topic.partitions().collect::<Vec<_>>())
         .map(|partition| describe(broker, partition, &names, deadline))
@@ -80,7 +82,11 @@ pub(super) async fn delete(
 }
 
 fn summary(topic: &Topic) -> TopicSummary {
-    TopicSummary { name: topic.name.clone(), id: topic.id.0.to_string(), partition_count: topic.partition_count() }
+    TopicSummary {
+        name: topic.name.clone(),
+        id: topic.id.0.to_string(),
+        partition_count: topic.partition_count(),
+    }
 }
 
 async fn describe(

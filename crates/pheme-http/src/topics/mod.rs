@@ -1,6 +1,12 @@
 //! Topics and their messages.
 
 mod admin;
+mod batch;
+mod cursor;
+mod publish;
+mod read;
+mod reader;
+mod tail;
 
 use std::sync::Arc;
 
@@ -13,7 +19,12 @@ use crate::openapi::Routes;
 use crate::problem::{Code, Problem};
 
 pub(crate) fn routes() -> Routes {
-    Routes::tagged("topics").with(routes!(admin::list, admin::create)).with(routes!(admin::show, admin::delete))
+    Routes::tagged("topics")
+        .with(routes!(admin::list, admin::create))
+        .with(routes!(admin::show, admin::delete))
+        .with(routes!(publish::publish, read::read))
+        .with(routes!(publish::publish_batch))
+        .with(routes!(tail::tail))
 }
 
 /// The topic with this name, even if another node created it a moment ago. Check the permission first.
@@ -36,11 +47,13 @@ pub(crate) fn unknown_topic(name: &str) -> Problem {
 
 /// The partition with this number, or a refusal that says which there are.
 pub(crate) fn partition(topic: &Topic, index: i32) -> Result<Partition, Problem> {
-    topic.partition(index).ok_or_else(|| {
-        let valid = match topic.partition_count() {
-            1 => "only partition 0".to_owned(),
-            count => format!("partitions 0 to {}", count - 1),
-        };
-        Problem::new(Code::UnknownPartition, format!("topic {} has {valid}, not {index}", topic.name))
-    })
+    topic.partition(index).ok_or_else(|| unknown_partition(topic, index))
+}
+
+fn unknown_partition(topic: &Topic, index: i32) -> Problem {
+    let valid = match topic.partition_count() {
+        1 => "only partition 0".to_owned(),
+        count => format!("partitions 0 to {}", count - 1),
+    };
+    Problem::new(Code::UnknownPartition, format!("topic {} has {valid}, not {index}", topic.name))
 }

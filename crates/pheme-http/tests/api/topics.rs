@@ -22,7 +22,8 @@ async fn a_topic_is_created_listed_shown_and_deleted() {
         "start_offset": 0, "end_offset": 0,
     });
     assert_eq!(shown["partitions"][1], second);
-    let given: Vec<_> = shown["settings"].as_array().unwrap().iter().filter(|it| it["is_default"] == false).collect();
+    let given: Vec<_> =
+        shown["settings"].as_array().unwrap().iter().filter(|it| it["is_default"] == false).collect();
     assert_eq!(given, [&json!({"name": "retention.ms", "value": "60000", "is_default": false})]);
 
     assert_eq!(node.delete("/v1/topics/orders").await.status, 204);

@@ -27,7 +27,7 @@ fn a_bad_request_is_answered_with_a_problem() {
     let home = Home::new();
     let server = home.start("");
     let add = |body: &str| server.request("POST /v1/cluster/nodes", LOCAL, body);
-    expect_problem(&add(r#"{"address": "a"}"#), 400, "HOST:PORT");
+    expect_problem(&add(r#"{"address": "a"}"#), 400, "`peer` or `http`");
     expect_problem(&add(&" ".repeat(4097)), 413, "4096 bytes");
     expect_problem(&server.request("DELETE /v1/cluster/nodes/9", LOCAL, ""), 404, "no node has");
     expect_problem(&server.request("DELETE /v1/cluster/nodes/%ff", LOCAL, ""), 400, "UTF-8");

@@ -30,7 +30,8 @@ impl Call {
 
     /// Sends it again for as long as the answer is `unavailable`, as a client does during a failover.
     pub(crate) async fn patiently(self) -> Answer {
-        until(async || Some(Self(self.0.try_clone().unwrap()).await).filter(|answer| answer.status != 503)).await
+        until(async || Some(Self(self.0.try_clone().unwrap()).await).filter(|answer| answer.status != 503))
+            .await
     }
 }
 

@@ -23,9 +23,11 @@ impl TestNode {
             clients: [("http".to_owned(), http.local_addr().unwrap().to_string())].into(),
             ..Profile::default()
         };
-        let peers = PeerOptions { network: Arc::new(TcpNetwork(peer)), secret: MasterKey::from_bytes([1; 32]) };
+        let peers =
+            PeerOptions { network: Arc::new(TcpNetwork(peer)), secret: MasterKey::from_bytes([1; 32]) };
         let cluster = ClusterOptions { profile, peers: Some(peers), join, ..ClusterOptions::default() };
-        Self::open(http, TestDisk::new(1), BrokerOptions { shards: 3, cluster, ..BrokerOptions::default() }).await
+        Self::open(http, TestDisk::new(1), BrokerOptions { shards: 3, cluster, ..BrokerOptions::default() })
+            .await
     }
 }
 

@@ -63,7 +63,8 @@ impl TestNode {
 
     pub(crate) async fn topic(&self, name: &str, partitions: u32) -> Arc<Topic> {
         let topic = NewTopic { partitions: Some(partitions), ..NewTopic::named(name) };
-        until(async || self.broker.create_topic(topic.clone()).await.ok().or_else(|| self.broker.topic(name))).await
+        until(async || self.broker.create_topic(topic.clone()).await.ok().or_else(|| self.broker.topic(name)))
+            .await
     }
 
     pub(crate) fn call(&self, method: Method, path: &str) -> Call {
