@@ -12,7 +12,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use pheme_storage::{Logs, Recovery, StorageError, StoreId, StoreSetup};
+use pheme_storage::{Location, Logs, Recovery, StorageError, StoreId, StoreSetup};
 use prost::Message;
 use tokio::sync::mpsc;
 
@@ -243,8 +243,9 @@ impl<T, F: Fn(&mut Boot) -> Result<T, StorageError>> Opener<F> {
         assert_eq!(boot.unattached(), 0, "every group needs a machine");
 
         let hosts = boot.hosts.clone();
+        recovery.carried().iter().try_for_each(|record| replay(&hosts, None, record))?;
         let store = self
-            .blocking(move |_| recovery.replay(|location, record| replay(&hosts, location, record)))
+            .blocking(move |_| recovery.replay(|location, record| replay(&hosts, Some(location), record)))
             .await?;
         let takes_over = matches!(&self.options.restart, Some(restart) if matches!(restart.0, Purpose::TakeOver))
             && !is_new;
@@ -268,13 +269,17 @@ impl<T, F: Fn(&mut Boot) -> Result<T, StorageError>> Opener<F> {
     }
 }
 
-fn replay(hosts: &[Arc<Host>], location: pheme_storage::Location, record: &[u8]) -> Result<(), StorageError> {
+/// A record without a location is one that the checkpoint carries.
+fn replay(hosts: &[Arc<Host>], location: Option<Location>, record: &[u8]) -> Result<(), StorageError> {
     if record.is_empty() {
         return Ok(());
     }
     let replayed = change::decode(record).and_then(|record| {
         let host = hosts.get(record.group).ok_or(Unreadable::Meaning("a record is of no group"))?;
-        host.replica.replay(record, Some(location))
+        host.replica.replay(record, location)
     });
-    replayed.map_err(|error| StorageError::damaged(location.file_name(), error))
+    replayed.map_err(|error| match location {
+        Some(location) => StorageError::damaged(location.file_name(), error),
+        None => damaged_checkpoint(error),
+    })
 }

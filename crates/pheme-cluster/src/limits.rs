@@ -26,6 +26,8 @@ pub(crate) const ENTRIES_IN_FLIGHT: usize = 2;
 pub(crate) const APPEND_BYTES: usize = MIB;
 /// Unanswered requests to one follower for one group.
 pub(crate) const APPENDS_IN_FLIGHT: usize = 4;
+/// How long the news that a shard's entry is committed waits for another entry to travel with.
+pub(crate) const COMMIT_NEWS_DELAY: Duration = Duration::from_millis(4);
 /// Applied entries that a leader keeps in memory for its slower followers.
 pub(crate) const RECENT_ENTRIES_BYTES: usize = 8 * MIB;
 /// One read of a log by a copy that is catching up.

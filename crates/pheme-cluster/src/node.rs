@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use pheme_storage::{JournalMark, StorageError, Store, StoreSetup};
+use pheme_storage::{Captured, JournalMark, StorageError, Store, StoreSetup};
 use prost::Message;
 use tokio::sync::{Notify, watch};
 
@@ -214,11 +214,11 @@ impl Node {
         prepare(self);
         let mut snapshots = Vec::new();
         let mark = self.store.checkpoint(|| {
+            let mut carried = Vec::new();
             let replicas;
-            (snapshots, replicas) = self.hosts.iter().map(|host| host.replica.capture()).unzip();
-            SavedNode { identity: self.identity.clone(), replicas, lost_peer: self.lost_peer.clone() }
-                .encode_to_vec()
-                .into()
+            (snapshots, replicas) = self.hosts.iter().map(|host| host.replica.capture(&mut carried)).unzip();
+            let saved = SavedNode { identity: self.identity.clone(), replicas, lost_peer: self.lost_peer.clone() };
+            Captured { state: saved.encode_to_vec().into(), carried }
         })?;
         for (host, snapshot) in self.hosts.iter().zip(snapshots) {
             *host.replica.snapshot.lock() =

@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::limits::{ENTRIES_IN_FLIGHT, ENTRY_BYTES, LEADER_WAIT, RECONNECT_DELAY, SMALL_ENTRY_BYTES};
 use crate::node::Node;
 use crate::peer::{Applied, CallError, Lane, Request};
-use crate::raft::{Caller, Callers, Command, Payload, Proposal, Reply};
+use crate::raft::{Caller, Callers, Command, Payload, Proposal, Reply, has_bulk};
 use crate::{Term, Unavailable};
 
 pub(crate) struct Queued {
@@ -129,7 +129,7 @@ pub(crate) async fn catch_up(node: &Node, host: &Host) -> Result<(), Unavailable
 /// Declines unless this node leads the group. It never forwards again, so commands cannot go round.
 pub(crate) async fn propose_for_peer(node: &Node, group: usize, commands: Vec<Command>) -> Option<Applied> {
     let host = node.hosts.get(group)?;
-    if commands.iter().any(|command| !command.body.is_empty()) {
+    if has_bulk(&commands) {
         node.store.logs().wait_for_room().await.ok().filter(|()| node.store.has_room())?;
     }
     let term = host.serving_term()?;

@@ -5,7 +5,7 @@ use prost::Message;
 
 use crate::disk::Disk;
 use crate::error::{Result, StorageError};
-use crate::journal::Position;
+use crate::journal::{Position, Record};
 use crate::keys::Secret;
 use crate::log::Manifest;
 use crate::sealed_file::CHECKPOINT;
@@ -23,16 +23,27 @@ pub(crate) struct Checkpoint {
     /// The caller's state.
     #[prost(bytes = "bytes", tag = 4)]
     pub(crate) state: Bytes,
+    /// The length of each record that follows in the file.
+    #[prost(uint64, repeated, tag = 5)]
+    pub(crate) carried_bytes: Vec<u64>,
 }
 
 impl Checkpoint {
     /// Durably replaces the store's checkpoint.
-    pub(crate) fn save(&self, disk: &dyn Disk, secret: &Secret) -> Result<()> {
-        CHECKPOINT.save(disk, secret, &self.encode_to_vec())
+    pub(crate) fn save(&self, disk: &dyn Disk, secret: &Secret, carried: &[Box<dyn Record>]) -> Result<()> {
+        CHECKPOINT.save(disk, secret, &self.encode_to_vec(), carried)
     }
 
-    pub(crate) fn load(disk: &dyn Disk, secret: &Secret) -> Result<Self> {
-        Self::decode(CHECKPOINT.load(disk, secret)?)
-            .map_err(|error| StorageError::damaged(CHECKPOINT.name, error))
+    /// The checkpoint, and the records that it carries.
+    pub(crate) fn load(disk: &dyn Disk, secret: &Secret) -> Result<(Self, Vec<Bytes>)> {
+        let (contents, mut rest) = CHECKPOINT.load(disk, secret)?;
+        let checkpoint = Self::decode(contents).map_err(|error| StorageError::damaged(CHECKPOINT.name, error))?;
+        let carried = checkpoint.carried_bytes.iter().map(|&bytes| rest.split_to(bytes as usize)).collect();
+        Ok((checkpoint, carried))
+    }
+
+    /// Its size before compression.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.encoded_len() as u64 + self.carried_bytes.iter().sum::<u64>()
     }
 }

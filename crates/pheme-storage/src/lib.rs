@@ -30,8 +30,8 @@ pub use keys::{KeyFileError, MasterKey, StoreId};
 pub use log::{Item, Log, LogId, Logs, ReadLimit, Rolling, Span};
 pub use options::StoreOptions;
 pub use setup::StoreSetup;
-pub use store::{Recovery, Store};
+pub use store::{Captured, Recovery, Store};
 pub use units::{Offset, Timestamp};
 
-/// The version of every file this build writes, and the newest it reads.
-const FORMAT_VERSION: u16 = 1;
+/// The version of every file this build writes, and the newest it reads. It covers what callers store too.
+const FORMAT_VERSION: u16 = 2;

@@ -12,6 +12,8 @@ pub struct StoreOptions {
     pub io: IoMode,
     /// While syncs usually take less than this, small commits may skip the journal's thread.
     pub inline_sync_time: Duration,
+    /// Commits on the journal's thread wait this long first. It plays a slow disk in virtual time.
+    pub commit_delay: Duration,
     /// The journal moves to its next file past this size.
     pub journal_file_bytes: u64,
     /// A checkpoint is due once the journal has grown this much, which bounds replay at start-up.
@@ -37,6 +39,7 @@ impl Default for StoreOptions {
         Self {
             io: IoMode::Threads,
             inline_sync_time: Duration::from_micros(500),
+            commit_delay: Duration::ZERO,
             journal_file_bytes: 32 * MIB,
             checkpoint_after_bytes: 256 * MIB,
             block_bytes: 64 * KIB,
@@ -56,6 +59,7 @@ impl StoreOptions {
         Self {
             io: IoMode::Inline,
             inline_sync_time: Duration::ZERO,
+            commit_delay: Duration::ZERO,
             journal_file_bytes: 32 * KIB,
             checkpoint_after_bytes: 96 * KIB,
             block_bytes: KIB,

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use crate::checkpoint::Checkpoint;
 use crate::disk::{self, Disk, FOLDER};
 use crate::error::{During, Result, StorageError};
-use crate::keys::{self, KEYRING_FILE};
+use crate::keys::{KEYRING_FILE, Keyring};
 use crate::sealed_file::{CHECKPOINT, MEMO};
 use crate::{MasterKey, StoreId, StoreOptions, TestDisk, journal, log};
 
@@ -46,12 +46,13 @@ impl StoreSetup {
         if !leftovers.is_empty() {
             disk.set_aside(&leftovers).during("set aside", FOLDER)?;
         }
-        let secret = keys::write_keyring_draft(disk, self.id, &self.key)?;
+        let keyring = Keyring::new(self.id);
+        keyring.write_draft(disk, &self.key)?;
         disk.sync_folder().during("sync", FOLDER)?;
         let checkpoint = Checkpoint::default();
         let journal = journal::file_name(checkpoint.replay_from.file);
         disk.create(&journal).during("create", &journal)?;
-        checkpoint.save(disk, &secret)?;
+        checkpoint.save(disk, &keyring.secret(), &[])?;
         disk::publish(disk, KEYRING_FILE)
     }
 
@@ -82,14 +83,24 @@ impl StoreSetup {
 
     /// Saves a few bytes that can still be read when the store is damaged or gone.
     pub fn save_memo(&self, memo: &[u8]) -> Result<()> {
-        MEMO.save(&*self.disk, &self.key.secret(), memo)
+        MEMO.save(&*self.disk, &self.key.secret(), memo, &[])
     }
 
     /// The memo, unless there is none or it is damaged too.
     pub fn memo(&self) -> Result<Option<Bytes>> {
-        match MEMO.load(&*self.disk, &self.key.secret()) {
-            Err(StorageError::Damaged { .. }) => Ok(None),
-            loaded => loaded.map(Some),
-        }
+        read_memo(&*self.disk, &self.key)
+    }
+
+    /// Whether `key` sealed the memo on `disk`. Where the keyring is damaged or gone, that tells which
+    /// key is the folder's.
+    pub fn opens_memo(disk: &dyn Disk, key: &MasterKey) -> bool {
+        matches!(read_memo(disk, key), Ok(Some(_)))
+    }
+}
+
+fn read_memo(disk: &dyn Disk, key: &MasterKey) -> Result<Option<Bytes>> {
+    match MEMO.load(disk, &key.secret()) {
+        Err(StorageError::Damaged { .. }) => Ok(None),
+        loaded => loaded.map(|(contents, _)| Some(contents)),
     }
 }

@@ -8,15 +8,14 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Registry, Unit};
-use prost::Message;
 use tokio::sync::oneshot;
 
 use crate::background::Status;
 use crate::checkpoint::Checkpoint;
 use crate::disk::{Disk, FOLDER, PAGE_BYTES};
 use crate::error::{During, Result, StorageError};
-use crate::journal::{self, Journal, JournalMark, Location, Position};
-use crate::keys::{self, Secret, StoreId};
+use crate::journal::{self, Journal, JournalMark, Location, Position, Record};
+use crate::keys::{Keyring, Secret, StoreId};
 use crate::log::Logs;
 use crate::{IoMode, StoreOptions, StoreSetup};
 
@@ -35,6 +34,7 @@ pub(crate) struct Folder {
     /// Shared by whoever changes files from a thread that closing the store does not wait for.
     changing: RwLock<()>,
     has_room: AtomicBool,
+    has_reserve: AtomicBool,
     free_bytes: Gauge,
 }
 
@@ -52,6 +52,7 @@ impl Folder {
         let padding_bytes = self.unwritten_logs.load(Ordering::Relaxed) * PAGE_BYTES as u64;
         let room_bytes = free_bytes.saturating_sub(self.options.reserve_bytes + padding_bytes);
         let has_room = room_bytes > 0;
+        self.has_reserve.store(free_bytes > self.options.reserve_bytes / 2 + padding_bytes, Ordering::Relaxed);
         match (self.has_room.swap(has_room, Ordering::Relaxed), has_room) {
             (true, false) => tracing::warn!(free_bytes, "the disk is nearly full: refusing new records"),
             (false, true) => tracing::info!(free_bytes, "the disk has room again"),
@@ -61,12 +62,23 @@ impl Folder {
     }
 }
 
+/// What a checkpoint saves for its caller.
+#[derive(Default)]
+pub struct Captured {
+    /// The caller's state.
+    pub state: Bytes,
+    /// Records that the state does not reflect yet, copied so that the journal can let them go.
+    /// They are not finished.
+    pub carried: Vec<Box<dyn Record>>,
+}
+
 /// A store as of its last checkpoint. [`Recovery::replay`] brings it up to date.
 pub struct Recovery {
     folder: Arc<Folder>,
     logs: Logs,
     checkpoint: Checkpoint,
     checkpoint_bytes: u64,
+    carried: Vec<Bytes>,
 }
 
 impl Recovery {
@@ -76,10 +88,12 @@ impl Recovery {
             setup.create()?;
         }
         let StoreSetup { disk, key, options, .. } = setup;
-        let secret = keys::read_keyring(&*disk, &key)?;
-        let mut checkpoint = Checkpoint::load(&*disk, &secret)?;
-        let checkpoint_bytes = checkpoint.encoded_len() as u64;
-        // A killed process may have renamed the checkpoint into place and not yet synced that.
+        let keyring = Keyring::read(&*disk, &key)?;
+        let secret = keyring.secret();
+        let (mut checkpoint, carried) = Checkpoint::load(&*disk, &secret)?;
+        let checkpoint_bytes = checkpoint.bytes();
+        keyring.upgrade(&*disk, &key)?;
+        // A killed process may have renamed the checkpoint or the keyring into place and not yet synced that.
         disk.sync_folder().during("sync", FOLDER)?;
         let (status, has_room, free_bytes) = (Arc::default(), AtomicBool::new(true), Gauge::default());
         let folder = Arc::new(Folder {
@@ -90,15 +104,21 @@ impl Recovery {
             unwritten_logs: AtomicU64::new(0),
             changing: RwLock::new(()),
             has_room,
+            has_reserve: AtomicBool::new(true),
             free_bytes,
         });
         let logs = Logs::restore(folder.clone(), std::mem::take(&mut checkpoint.logs))?;
-        Ok(Self { folder, logs, checkpoint, checkpoint_bytes })
+        Ok(Self { folder, logs, checkpoint, checkpoint_bytes, carried })
     }
 
     /// The state given to the last [`Store::checkpoint`], or nothing if there was none.
     pub fn state(&self) -> &Bytes {
         &self.checkpoint.state
+    }
+
+    /// The records that were saved with that state. They come before those of [`Recovery::replay`].
+    pub fn carried(&self) -> &[Bytes] {
+        &self.carried
     }
 
     /// The logs, holding at least what they held when that state was captured.
@@ -109,7 +129,7 @@ impl Recovery {
     /// Hands `visit` every record that the state might not reflect, in order, and starts the store.
     /// The first few may be reflected already. Blocks; call it within a Tokio runtime.
     pub fn replay(self, mut visit: impl FnMut(Location, &[u8]) -> Result<()>) -> Result<Store> {
-        let Self { folder, logs, checkpoint, checkpoint_bytes } = self;
+        let Self { folder, logs, checkpoint, checkpoint_bytes, .. } = self;
         let end = journal::replay(
             &folder,
             checkpoint.replay_from,
@@ -172,6 +192,11 @@ impl Store {
         self.folder.has_room.load(Ordering::Relaxed)
     }
 
+    /// Whether it had more than half of its reserve free. Until then it can take what others accepted.
+    pub fn has_reserve(&self) -> bool {
+        self.folder.has_reserve.load(Ordering::Relaxed)
+    }
+
     /// Measures the disk's free space again. Blocks.
     pub fn measure_room(&self) -> Result<()> {
         if self.folder.measure_room()? == 0 {
@@ -196,22 +221,24 @@ impl Store {
         }
     }
 
-    /// Saves the state that `capture` returns, with every item the logs hold, and removes segment
-    /// files that are no longer used. The state must reflect every record appended to the journal
+    /// Saves what `capture` returns, with every item the logs hold, and removes segment
+    /// files that are no longer used. It must reflect or carry every record appended to the journal
     /// before the call. Returns how much of the journal may now be released. Blocks, while writers go on.
-    pub fn checkpoint(&self, capture: impl FnOnce() -> Bytes) -> Result<JournalMark> {
+    pub fn checkpoint(&self, capture: impl FnOnce() -> Captured) -> Result<JournalMark> {
         let _only_one = self.checkpointing.lock();
         let _changing = self.folder.begin_change()?;
         self.save_checkpoint(capture).inspect_err(|error| self.folder.status.stop(error.clone()))
     }
 
-    fn save_checkpoint(&self, capture: impl FnOnce() -> Bytes) -> Result<JournalMark> {
+    fn save_checkpoint(&self, capture: impl FnOnce() -> Captured) -> Result<JournalMark> {
         let replay_from = self.journal.durable_end();
-        let state = capture();
+        let Captured { state, carried } = capture();
         let (logs, unused) = self.logs.sync()?;
-        let checkpoint = Checkpoint { replay_from, journal_reached: self.journal.durable_end(), logs, state };
-        checkpoint.save(&*self.folder.disk, &self.folder.secret)?;
-        *self.last_checkpoint.lock() = (replay_from, checkpoint.encoded_len() as u64);
+        let carried_bytes = carried.iter().map(|record| record.encoded_len() as u64).collect();
+        let journal_reached = self.journal.durable_end();
+        let checkpoint = Checkpoint { replay_from, journal_reached, logs, state, carried_bytes };
+        checkpoint.save(&*self.folder.disk, &self.folder.secret, &carried)?;
+        *self.last_checkpoint.lock() = (replay_from, checkpoint.bytes());
         self.checkpoints.inc();
         self.logs.remove_files(unused)?;
         self.folder.measure_room()?;

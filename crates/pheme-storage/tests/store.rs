@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pheme_storage::{
-    Disk, FileDisk, IoMode, Item, KeyFileError, Location, LogId, MasterKey, Offset, ReadLimit, Record,
+    Captured, Disk, FileDisk, IoMode, Item, KeyFileError, Location, LogId, MasterKey, Offset, ReadLimit, Record,
     Recovery, StorageError, Store, StoreId, StoreOptions, StoreSetup, TestDisk, Timestamp,
 };
 use tokio::sync::oneshot;
@@ -77,7 +77,9 @@ async fn a_real_folder_keeps_journal_logs_and_state_and_admits_one_process() {
         // Enough logs for the checkpoint to sync them all at once.
         (1..100).for_each(|log| store.logs().open(LogId(log)).append(item(0, 10)));
         items.iter().for_each(|item| store.logs().open(LogId(0)).append(item.clone()));
-        store.checkpoint(|| Bytes::from("state")).unwrap();
+        let note = |text: &str| Box::new(Note(text.into(), oneshot::channel().0)) as Box<dyn Record>;
+        let carried = vec![note("one"), note(""), note("three")];
+        store.checkpoint(|| Captured { state: Bytes::from("state"), carried }).unwrap();
         let location = append(&store, b"after").await.unwrap();
         assert_eq!(store.journal().read(location).unwrap(), "after");
         store.close().await;
@@ -85,7 +87,10 @@ async fn a_real_folder_keeps_journal_logs_and_state_and_admits_one_process() {
 
     let setup = setup();
     assert_eq!(StoreId::read(&*setup.disk).unwrap(), Some(id));
-    assert_eq!(Recovery::begin(setup.clone()).unwrap().state(), "state");
+    let recovery = Recovery::begin(setup.clone()).unwrap();
+    assert_eq!(recovery.state(), "state");
+    assert_eq!(recovery.carried(), ["one", "", "three"]);
+    drop(recovery);
     let (store, records) = open(setup).unwrap();
     assert_eq!(records, [b"after"]);
     let everything = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
@@ -132,7 +137,7 @@ async fn a_journal_cut_short_is_damage_before_and_after_a_checkpoint() {
         let (store, _) = open(inline(&disk)).unwrap();
         append(&store, b"one").await.and(append(&store, b"two").await).unwrap();
         if is_checkpointed {
-            store.checkpoint(Bytes::new).unwrap();
+            store.checkpoint(Captured::default).unwrap();
         }
         let disk = disk.reboot();
         disk.open(JOURNAL).unwrap().truncate(2 * 4096).unwrap();
@@ -164,7 +169,7 @@ async fn readers_that_stream_from_disk_each_get_every_item_whatever_was_read_ahe
         items.iter().for_each(|item| log.append(item.clone()));
         (log, items)
     });
-    store.checkpoint(Bytes::new).unwrap();
+    store.checkpoint(Captured::default).unwrap();
 
     let mut read = [Vec::new(), Vec::new()];
     for max_bytes in [600_000, 600_000, 1, 900_000, 300_000].repeat(10) {

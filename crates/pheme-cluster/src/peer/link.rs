@@ -10,7 +10,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connection::{self, Connection, Transport};
+use super::connection::{Connection, Transport};
+use super::frame::{self, Frame};
 use super::{Answer, Hello, Lane, Request};
 use crate::limits::RECONNECT_DELAY;
 
@@ -57,7 +58,7 @@ struct Calls {
 
 struct Channel {
     peer: Hello,
-    frames: mpsc::UnboundedSender<Vec<u8>>,
+    frames: mpsc::UnboundedSender<Frame>,
     waiting: Waiting,
     task: AbortOnDropHandle<()>,
 }
@@ -85,7 +86,7 @@ impl Link {
             None => Some(answer.await),
         };
         let answer = answer.and_then(Result::ok).ok_or(CallError::Lost)?;
-        connection::decode::<Option<T>>(&answer).map_err(|_| CallError::Lost)?.ok_or(CallError::Declined)
+        frame::decode::<Option<T>>(&answer).map_err(|_| CallError::Lost)?.ok_or(CallError::Declined)
     }
 
     /// Fails every call under way, and drops the connections.
@@ -148,7 +149,7 @@ impl Channel {
             calls.unanswered.insert(calls.issued, caller);
             calls.issued
         })?;
-        self.frames.send(connection::frame(number, &request)).ok().map(|()| answer)
+        self.frames.send(Frame::of_request(number, &request)).ok().map(|()| answer)
     }
 
     fn close(&self) {

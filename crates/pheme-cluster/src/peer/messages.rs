@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
+use openraft::EntryPayload;
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest, VoteRequest,
 };
@@ -14,10 +15,10 @@ use crate::Profile;
 use crate::gossip::Report;
 use crate::identity::{CopyId, Identity};
 use crate::limits::{QUICK_CALL_TIMEOUT, SLOW_CALL_TIMEOUT};
-use crate::raft::{Command, LogId, SnapshotMeta, Types, Vote};
+use crate::raft::{self, Command, LogId, SnapshotMeta, Types, Vote};
 
 /// Messages are not field-tagged, so this rises with any change to them, or to a machine's replies.
-pub(super) const PROTOCOL_VERSION: u64 = 1;
+pub(super) const PROTOCOL_VERSION: u64 = 2;
 
 /// The first message in each direction.
 #[derive(Clone, Serialize, Deserialize)]
@@ -74,6 +75,35 @@ pub(crate) enum Request {
         copy: CopyId,
         request: ToCopy,
     },
+}
+
+impl Request {
+    /// Its commands' bodies, which its encoding leaves out.
+    pub(super) fn bodies(&self) -> Vec<Bytes> {
+        let body = |command: &Command| command.body.clone();
+        match self {
+            Self::Propose { commands, .. } => commands.iter().map(body).collect(),
+            Self::Copy { request: ToCopy::Append(append), .. } => {
+                append.entries.iter().flat_map(raft::commands).map(body).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The commands of a request that was just decoded, in the order of [`Request::bodies`].
+    pub(super) fn commands_mut(&mut self) -> Vec<&mut Command> {
+        match self {
+            Self::Propose { commands, .. } => commands.iter_mut().collect(),
+            Self::Copy { request: ToCopy::Append(append), .. } => {
+                let proposals = append.entries.iter_mut().filter_map(|entry| match &mut entry.payload {
+                    EntryPayload::Normal(payload) => payload.unshared_proposal(),
+                    _ => None,
+                });
+                proposals.flat_map(|proposal| &mut proposal.commands).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 /// A request for one copy of a group. Raft's own are answered with Raft's responses.

@@ -2,6 +2,7 @@
 //! proved the cluster's secret.
 
 mod connection;
+mod frame;
 mod link;
 mod messages;
 mod network;

@@ -2,17 +2,20 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
-use super::connection::{self, Connection, Transport};
+use super::connection::{Connection, Transport};
+use super::frame::Frame;
 use super::{Appended, Hello, Request, ToCopy};
 use crate::limits::{HANDSHAKES_MAX, RECONNECT_DELAY};
 use crate::node::Node;
+use crate::raft::{commands, has_bulk};
 use crate::{catch_up, gossip, joining, proposer};
 
 /// Serves connections until dropped.
@@ -48,28 +51,34 @@ pub(crate) async fn serve(node: Arc<Node>, transport: Arc<Transport>) {
 
 async fn serve_connection(
     node: &Arc<Node>,
-    Connection { peer, mut reader, writer }: Connection,
+    Connection { peer, reader, writer }: Connection,
 ) -> io::Result<()> {
     let is_member = node.meet(&peer);
     let (answers, queued) = mpsc::unbounded_channel();
-    let take_requests = async {
-        let mut under_way = FuturesUnordered::new();
-        loop {
-            let (number, message) = tokio::select! {
-                biased;
-                Some(answer) = under_way.next() => {
-                    answers.send(answer).map_err(io::Error::other)?;
-                    continue;
-                }
-                frame = reader.next() => frame?,
-            };
-            let request: Request = connection::decode(&message)?;
+    // As a stream, so that a read which an answer interrupts goes on where it was.
+    let mut requests = pin!(stream::unfold(reader, |mut reader| async move {
+        let read = async {
+            let (number, request) = reader.next_request().await?;
             if matches!(&request, Request::Copy { request: ToCopy::Append(append), .. } if !append.entries.is_empty())
             {
                 // Waiting here, and not in the answer, keeps entries in order and holds the leader back.
                 node.store.logs().wait_for_room().await.map_err(io::Error::other)?;
             }
-            under_way.push(answer(node, &peer, is_member, Reply(number), request));
+            io::Result::Ok((number, request))
+        };
+        Some((read.await, reader))
+    }));
+    let take_requests = async {
+        let mut under_way = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(answer) = under_way.next() => answers.send(answer).map_err(io::Error::other)?,
+                Some(read) = requests.next() => {
+                    let (number, request) = read?;
+                    under_way.push(answer(node, &peer, is_member, Reply(number), request));
+                }
+            }
         }
     };
     tokio::select! {
@@ -84,16 +93,16 @@ struct Reply(u64);
 
 impl Reply {
     /// `None` declines.
-    fn with(self, answer: Option<impl Serialize>) -> Vec<u8> {
-        connection::frame(self.0, &answer)
+    fn with(self, answer: Option<impl Serialize>) -> Frame {
+        Frame::new(self.0, &answer)
     }
 
-    fn decline(self) -> Vec<u8> {
+    fn decline(self) -> Frame {
         self.with(None::<()>)
     }
 }
 
-async fn answer(node: &Arc<Node>, peer: &Hello, is_member: bool, reply: Reply, request: Request) -> Vec<u8> {
+async fn answer(node: &Arc<Node>, peer: &Hello, is_member: bool, reply: Reply, request: Request) -> Frame {
     match request {
         Request::Join(profile) => reply.with(Some(joining::admit(node, profile).await)),
         Request::Invite => reply.with(Some(joining::accept_invitation(node, peer))),
@@ -110,6 +119,12 @@ async fn answer(node: &Arc<Node>, peer: &Hello, is_member: bool, reply: Reply, r
             let Some(host) = node.hosts.get(group) else { return reply.decline() };
             let Some(raft) = host.raft_of(copy) else { return reply.decline() };
             match request {
+                // The copy falls behind rather than fill the disk. Entries that free room have no bulk.
+                ToCopy::Append(request)
+                    if !node.store.has_reserve() && request.entries.iter().map(commands).any(has_bulk) =>
+                {
+                    reply.decline()
+                }
                 ToCopy::Append(request) => {
                     reply.with(raft.append_entries(request).await.ok().map(Appended::from))
                 }

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::{EmptyNode, EntryPayload};
+use pheme_storage::{Location, Record, StorageError};
 use prost::Message;
 
 use super::{Entry, LogId, Membership, Payload, Proposal, Vote};
@@ -60,23 +61,22 @@ impl Encoder {
         }
     }
 
-    pub(crate) fn encoded_len(&self) -> usize {
+}
+
+impl Record for Encoder {
+    fn encoded_len(&self) -> usize {
         let head_bytes = self.head.encoded_len();
         let proposal_bytes = self.payload.as_ref().map_or(0, |payload| payload.proposal().encoded_len());
         prost::length_delimiter_len(head_bytes) + head_bytes + proposal_bytes
     }
 
-    pub(crate) fn encode(&self, mut out: &mut [u8]) {
+    fn encode(&self, mut out: &mut [u8]) {
         let head = self.head.encode_length_delimited(&mut out);
         let proposal = self.payload.as_ref().map_or(Ok(()), |payload| payload.proposal().encode(&mut out));
         head.and(proposal).expect("the buffer has the encoded length");
     }
 
-    pub(crate) fn to_vec(&self) -> Vec<u8> {
-        let mut bytes = vec![0; self.encoded_len()];
-        self.encode(&mut bytes);
-        bytes
-    }
+    fn finish(self: Box<Self>, _: Result<Location, StorageError>) {}
 }
 
 /// A change, as read back.

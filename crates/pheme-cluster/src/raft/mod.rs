@@ -61,7 +61,8 @@ pub(crate) struct Command {
     /// The machine's own command, encoded.
     #[prost(bytes = "bytes", tag = 1)]
     pub(crate) head: Bytes,
-    /// Bulk that goes with it, kept apart so that it is never copied on the way to the journal.
+    /// Bulk that goes with it, kept apart so that it is never copied on the way to the journal or a peer.
+    #[serde(skip)]
     #[prost(bytes = "bytes", tag = 2)]
     pub(crate) body: Bytes,
 }
@@ -83,13 +84,21 @@ pub(crate) struct Proposal {
     pub(crate) commands: Vec<Command>,
 }
 
+pub(crate) fn commands(entry: &Entry) -> &[Command] {
+    match &entry.payload {
+        EntryPayload::Normal(payload) => &payload.proposal().commands,
+        _ => &[],
+    }
+}
+
+/// Whether any of the commands brings bulk, and so needs room on the disk.
+pub(crate) fn has_bulk(commands: &[Command]) -> bool {
+    commands.iter().any(|command| !command.body.is_empty())
+}
+
 /// About what an entry takes in memory.
 pub(crate) fn entry_bytes(entry: &Entry) -> usize {
-    let commands = match &entry.payload {
-        EntryPayload::Normal(payload) => &payload.proposal().commands[..],
-        _ => &[],
-    };
-    2 * size_of::<Entry>() + commands.iter().map(Command::bytes).sum::<usize>()
+    2 * size_of::<Entry>() + commands(entry).iter().map(Command::bytes).sum::<usize>()
 }
 
 /// Whoever proposed a command, and the share of a budget that the command holds until it is applied.
@@ -115,6 +124,10 @@ impl Payload {
 
     pub(crate) fn proposal(&self) -> &Proposal {
         &self.0.0
+    }
+
+    pub(crate) fn unshared_proposal(&mut self) -> Option<&mut Proposal> {
+        Arc::get_mut(&mut self.0).map(|(proposal, _)| proposal)
     }
 
     pub(crate) fn take_callers(&self) -> Option<Callers> {

@@ -12,10 +12,11 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use tokio::time::{Instant, timeout_at};
 
 use super::{Snapshot, Types, Vote};
 use crate::identity::CopyId;
-use crate::limits::APPENDS_IN_FLIGHT;
+use crate::limits::{APPENDS_IN_FLIGHT, COMMIT_NEWS_DELAY};
 use crate::node::Node;
 use crate::peer::{Answer, Appended, Lane, ToCopy};
 
@@ -68,6 +69,23 @@ impl Client {
     }
 }
 
+/// Holds back a request that has no entries, and drops it if another follows soon. That one tells of the same
+/// commit or a later one, and openraft matches answers to requests by log id.
+fn with_fewer_empty(
+    requests: impl Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+) -> impl Stream<Item = AppendEntriesRequest<Types>> {
+    futures_util::stream::unfold(requests.fuse(), |mut requests| async move {
+        let mut request = requests.next().await?;
+        let deadline = Instant::now() + COMMIT_NEWS_DELAY;
+        while request.entries.is_empty()
+            && let Ok(Some(later)) = timeout_at(deadline, requests.next()).await
+        {
+            request = later;
+        }
+        Some((request, requests))
+    })
+}
+
 impl RaftNetworkV2<Types> for Client {
     type SnapshotData = Bytes;
 
@@ -89,6 +107,9 @@ impl RaftNetworkV2<Types> for Client {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let client = &*self;
+        // Heartbeats must not wait, and nor must a group that is everywhere, whose followers are read.
+        let may_wait = matches!(self.lane, Lane::Entries) && !self.node.hosts[self.group].is_everywhere;
+        let requests = if may_wait { with_fewer_empty(requests).left_stream() } else { requests.right_stream() };
         let answers = requests.map(|request| client.append(request)).buffered(APPENDS_IN_FLIGHT).boxed();
         let until_failure = futures_util::stream::unfold(Some(answers), async |answers| {
             let mut answers = answers?;
@@ -136,5 +157,33 @@ impl RaftNetworkV2<Types> for Client {
             closed = cancelled => Err(closed.into()),
             answer = self.call(Lane::Waiting, ToCopy::Snapshot { vote, meta, state }) => Ok(answer?),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use openraft::EntryPayload;
+
+    use super::*;
+    use crate::raft::{Entry, LogId};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_commit_travels_with_the_next_entry_or_soon_by_itself() {
+        let (start, vote) = (Instant::now(), Vote::new_committed(1, 1));
+        // When each request is made, and whether it has an entry. Its commit numbers it.
+        let made = [(0, false), (2, true), (10, false), (12, false), (30, true), (40, false)];
+        let requests = futures_util::stream::iter((0..).zip(made)).then(|(index, (at_ms, has_entry))| async move {
+            tokio::time::sleep_until(start + Duration::from_millis(at_ms)).await;
+            let log_id = LogId::new(vote.leader_id, index);
+            let entries = Vec::from_iter(has_entry.then_some(Entry { log_id, payload: EntryPayload::Blank }));
+            AppendEntriesRequest { vote, prev_log_id: None, leader_commit: Some(log_id), entries }
+        });
+
+        let sent = with_fewer_empty(Box::pin(requests))
+            .map(|request| (request.leader_commit.unwrap().index, start.elapsed().as_millis()));
+
+        assert_eq!(sent.collect::<Vec<_>>().await, [(1, 2), (3, 14), (4, 30), (5, 40)]);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use bytes::Bytes;
 use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
-use pheme_storage::Location;
+use pheme_storage::{Location, Record};
 use tokio::sync::Notify;
 
 use super::change::{self, Change, Decoded, Encoder, StoredLogId, StoredMembership, Unreadable};
@@ -27,7 +27,7 @@ pub(crate) struct SavedReplica {
     membership: Option<StoredMembership>,
     #[prost(bytes = "bytes", tag = 4)]
     machine: Bytes,
-    /// The vote and the entries not yet applied, as journal records, so that the journal can let them go.
+    /// Where format version 1 has the records that a checkpoint carries.
     #[prost(bytes = "vec", repeated, tag = 5)]
     carried: Vec<Vec<u8>>,
     #[prost(uint64, optional, tag = 6)]
@@ -142,23 +142,24 @@ impl Replica {
         *self.snapshot.lock() = None;
     }
 
-    pub(crate) fn capture(&self) -> (Snapshot, SavedReplica) {
+    /// Adds the vote and the entries not yet applied to `carried`, so that the journal can let them go.
+    pub(crate) fn capture(&self, carried: &mut Vec<Box<dyn Record>>) -> (Snapshot, SavedReplica) {
         let applied = self.applied.lock();
         let Applied { copy, has_commands, .. } = *applied;
         let (meta, frozen) = (applied.meta.clone(), self.machine.freeze());
-        let carried: Vec<_> = {
-            let log = self.log.lock();
-            let entries = log.unapplied(meta.last_log_id).cloned().map(Change::Append);
-            log.vote.map(Change::Vote).into_iter().chain(entries).collect()
-        };
-        drop(applied);
+        let log = self.log.lock();
+        let entries = log.unapplied(meta.last_log_id).cloned().map(Change::Append);
+        for change in log.vote.map(Change::Vote).into_iter().chain(entries) {
+            carried.push(Box::new(Encoder::new(self.group, None, &change)));
+        }
+        drop((log, applied));
         let membership_id = *meta.last_membership.log_id();
         let saved = SavedReplica {
             applied: meta.last_log_id.map(Into::into),
             membership_id: membership_id.map(Into::into),
             membership: membership_id.map(|_| meta.last_membership.membership().into()),
             machine: frozen(),
-            carried: carried.iter().map(|change| Encoder::new(self.group, None, change).to_vec()).collect(),
+            carried: Vec::new(),
             copy,
             has_commands,
         };

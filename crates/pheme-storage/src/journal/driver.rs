@@ -64,6 +64,7 @@ impl Driver {
     /// The part that runs on the journal's thread.
     pub(crate) async fn keep_writing(self: Arc<Self>) -> Result<()> {
         let mut stopped = pin!(self.shared.folder.status.stopped());
+        let commit_delay = self.shared.folder.options.commit_delay;
         let mut witness_timer = pin!(sleep(WITNESS_INTERVAL));
         loop {
             let needs_witness = self.writer.lock().needs_witness;
@@ -77,6 +78,9 @@ impl Driver {
                         continue;
                     }
                 }
+            }
+            if !commit_delay.is_zero() {
+                sleep(commit_delay).await;
             }
             self.writer.lock().commit_queued()?;
         }

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::str::FromStr;
 
 use super::{MasterKey, Purpose, Secret, TAG_BYTES, fresh_salt};
 use crate::FORMAT_VERSION;
@@ -52,31 +53,66 @@ impl fmt::Display for StoreId {
     }
 }
 
-/// Makes a data key, and drafts the keyring that holds it.
-pub(crate) fn write_keyring_draft(disk: &dyn Disk, id: StoreId, master: &MasterKey) -> Result<Secret> {
-    let data_key = super::random();
-    let salt = fresh_salt();
-    let mut page = Buffer::zeroed(PAGE_BYTES);
-    page[..MAGIC.len()].copy_from_slice(MAGIC);
-    page[VERSION].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
-    page[STORE_ID].copy_from_slice(&id.0);
-    page[SALT].copy_from_slice(&salt.to_le_bytes());
-    let (header, sealed) = page[..SEALED_KEY.end].split_at_mut(SEALED_KEY.start);
-    sealed[..32].copy_from_slice(&data_key);
-    master.secret().derive(Purpose::Keyring, 0, salt).seal(0, header, sealed);
-    let checksum = checksum(&page);
-    page[CHECKSUM].copy_from_slice(&checksum);
-    disk::write_draft(disk, KEYRING_FILE, &page)?;
-    Ok(Secret::new(&data_key))
+impl FromStr for StoreId {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
 }
 
-/// Unwraps the store's data key.
-pub(crate) fn read_keyring(disk: &dyn Disk, master: &MasterKey) -> Result<Secret> {
-    let mut page = read_checked(disk)?;
-    let seal = master.secret().derive(Purpose::Keyring, 0, u64::from_le_bytes(field(&page, SALT)));
-    let (header, sealed) = page[..SEALED_KEY.end].split_at_mut(SEALED_KEY.start);
-    let data_key = seal.open(0, header, sealed).ok_or(StorageError::WrongKey)?;
-    Ok(Secret::new(&field(data_key, 0..32)))
+/// What the file holds, unsealed.
+pub(crate) struct Keyring {
+    version: u16,
+    id: StoreId,
+    data_key: [u8; 32],
+}
+
+impl Keyring {
+    /// One with a new data key.
+    pub(crate) fn new(id: StoreId) -> Self {
+        Self { version: FORMAT_VERSION, id, data_key: super::random() }
+    }
+
+    pub(crate) fn read(disk: &dyn Disk, master: &MasterKey) -> Result<Self> {
+        let mut page = read_checked(disk)?;
+        let (version, id) = (u16::from_le_bytes(field(&page, VERSION)), StoreId(field(&page, STORE_ID)));
+        let seal = master.secret().derive(Purpose::Keyring, 0, u64::from_le_bytes(field(&page, SALT)));
+        let (header, sealed) = page[..SEALED_KEY.end].split_at_mut(SEALED_KEY.start);
+        let data_key = seal.open(0, header, sealed).ok_or(StorageError::WrongKey)?;
+        Ok(Self { version, id, data_key: field(data_key, 0..32) })
+    }
+
+    pub(crate) fn secret(&self) -> Secret {
+        Secret::new(&self.data_key)
+    }
+
+    /// Drafts the file, in this build's format version.
+    pub(crate) fn write_draft(&self, disk: &dyn Disk, master: &MasterKey) -> Result<()> {
+        let salt = fresh_salt();
+        let mut page = Buffer::zeroed(PAGE_BYTES);
+        page[..MAGIC.len()].copy_from_slice(MAGIC);
+        page[VERSION].copy_from_slice(&FORMAT_VERSION.to_le_bytes());
+        page[STORE_ID].copy_from_slice(&self.id.0);
+        page[SALT].copy_from_slice(&salt.to_le_bytes());
+        let (header, sealed) = page[..SEALED_KEY.end].split_at_mut(SEALED_KEY.start);
+        sealed[..32].copy_from_slice(&self.data_key);
+        master.secret().derive(Purpose::Keyring, 0, salt).seal(0, header, sealed);
+        let checksum = checksum(&page);
+        page[CHECKSUM].copy_from_slice(&checksum);
+        disk::write_draft(disk, KEYRING_FILE, &page)
+    }
+
+    /// Durably raises an older store's version, so that the builds which would misread what is written
+    /// next refuse the store instead.
+    pub(crate) fn upgrade(&self, disk: &dyn Disk, master: &MasterKey) -> Result<()> {
+        if self.version < FORMAT_VERSION {
+            self.write_draft(disk, master)?;
+            disk::publish(disk, KEYRING_FILE)?;
+            tracing::info!(from = self.version, to = FORMAT_VERSION, "raised the store's format version");
+        }
+        Ok(())
+    }
 }
 
 fn read_checked(disk: &dyn Disk) -> Result<Buffer> {

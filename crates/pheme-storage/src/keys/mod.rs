@@ -6,7 +6,7 @@ mod master;
 mod seal;
 
 pub use keyring::StoreId;
-pub(crate) use keyring::{KEYRING_FILE, read_keyring, write_keyring_draft};
+pub(crate) use keyring::{KEYRING_FILE, Keyring};
 pub use master::{KeyFileError, MasterKey};
 pub(crate) use seal::{Purpose, Seal, Secret, TAG_BYTES, fresh_salt};
 
