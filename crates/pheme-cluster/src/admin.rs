@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Purpose;
-use crate::directory::Action;
+use crate::directory::{Action, Drain};
 use crate::limits::{ROUND_INTERVAL, SLOW_CALL_TIMEOUT};
 use crate::node::Node;
 use crate::peer::{CallError, Lane, Request};
-use crate::{Cluster, NodeId, Unadvertised, status, takeover};
+use crate::{Cluster, Layout, NodeId, Unadvertised, status, survivor, takeover};
 
 /// Why the cluster was not changed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
@@ -22,6 +22,10 @@ pub enum AdminError {
     AddressTaken(String),
     #[error("the node at {0} agreed to join and has not; its log says why")]
     DidNotJoin(String),
+    #[error(
+        "the cluster has --{flag} {found} and the new node was given {wanted}; start it without that flag"
+    )]
+    LayoutDiffers { flag: String, wanted: usize, found: usize },
     #[error("a cluster has at most {limit} nodes")]
     TooManyNodes { limit: usize },
     #[error("no node has the id, name or peer address {0:?}")]
@@ -33,7 +37,7 @@ pub enum AdminError {
     /// The change may or may not have been made. Try again.
     #[error("{0}")]
     NoMajority(String),
-    #[error("node {0} is up, so there is nothing to take over; `pheme cluster remove` drains a node")]
+    #[error("node {0} is up, so there is nothing to take over; `pheme cluster remove` takes a node out")]
     PartnerUp(NodeId),
     #[error(
         "a takeover is for clusters of two voting nodes, where each has every acknowledged write; this has {voters}"
@@ -78,7 +82,9 @@ impl Cluster {
         if node.directory.leadership().leader.is_none() {
             return Err(no_majority(node));
         }
-        link.call::<Result<(), AdminError>>(Lane::Control, Request::Invite).await.map_err(unreachable)??;
+        link.call::<Result<(), AdminError>>(Lane::Control, Request::Invite(Layout::of(node)))
+            .await
+            .map_err(unreachable)??;
         let joined = async {
             loop {
                 sleep(ROUND_INTERVAL / 4).await;
@@ -93,22 +99,37 @@ impl Cluster {
     /// Starts to remove the node with this id, name or peer address, be it up or dead. It stays in
     /// [`Cluster::status`] until its copies are made again elsewhere, and then it stops.
     pub async fn remove(&self, which: &str) -> Result<NodeId, AdminError> {
-        let node = &*self.node;
+        let (node, id) = (&*self.node, self.find(which)?);
+        // A group without a leader cannot let the node go, and may have no other copy.
+        if !node.view.is_up(id) && !survivor::can_do_without(node, id) {
+            return Err(no_majority(node));
+        }
+        change(node, Action::Remove(id.0)).await.map(|_| id)
+    }
+
+    /// Starts to move leaders off the node with this id, name or peer address and keeps them off, or
+    /// lets them return. The node keeps its copies and its votes, and leads a shard if no other can.
+    pub async fn drain(&self, which: &str, is_drained: bool) -> Result<NodeId, AdminError> {
+        let id = self.find(which)?;
+        change(&self.node, Action::Drain(Drain { node: id.0, is_drained })).await.map(|_| id)
+    }
+
+    /// Whether leaders are kept off a node, so that clients should not be sent to it.
+    pub fn is_drained(&self, node: NodeId) -> bool {
+        self.node.directory.machine().is_drained(node)
+    }
+
+    fn find(&self, which: &str) -> Result<NodeId, AdminError> {
         let members = self.members();
         let by_id: Vec<_> = members.iter().filter(|(id, _)| id.to_string() == which).collect();
         let by_name = members
             .iter()
             .filter(|(_, profile)| !which.is_empty() && (profile.name == which || profile.peer == which));
-        let id = match if by_id.is_empty() { by_name.collect() } else { by_id }[..] {
-            [] => return Err(AdminError::UnknownNode(which.to_owned())),
-            [&(id, _)] => id,
-            _ => return Err(AdminError::AmbiguousNode(which.to_owned())),
-        };
-        // A group without a leader cannot let the node go, and may have no other copy.
-        if status::problem(node).is_some() && !node.view.is_up(id) {
-            return Err(no_majority(node));
+        match if by_id.is_empty() { by_name.collect() } else { by_id }[..] {
+            [] => Err(AdminError::UnknownNode(which.to_owned())),
+            [&(id, _)] => Ok(id),
+            _ => Err(AdminError::AmbiguousNode(which.to_owned())),
         }
-        change(node, Action::Remove(id.0)).await.map(|_| id)
     }
 
     /// Lets this node of two go on without the other, which is returned. The node stops with

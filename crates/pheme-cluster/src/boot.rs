@@ -139,18 +139,16 @@ impl<T, F: Fn(&mut Boot) -> Result<T, StorageError>> Opener<F> {
         if is_member {
             self.options.profile.check_advertised()?;
         }
-        if self.blocking(|setup| StoreId::read(&*setup.disk)).await?.is_none()
-            && (is_member || join.is_some())
-        {
-            return if is_member {
-                self.rejoin("its store is gone", None).await
-            } else {
-                self.join(join.as_slice()).await
-            };
-        }
-        let (node, queues, attached) = match self.recover(None, is_member).await {
+        let recovered = match self.blocking(|setup| StoreId::read(&*setup.disk)).await {
+            Ok(None) if is_member => return self.rejoin("its store is gone", None).await,
+            Ok(None) if join.is_some() => return self.join(join.as_slice()).await,
+            Ok(_) => self.recover(None, is_member).await,
+            Err(error) => Err(error),
+        };
+        let (node, queues, attached) = match recovered {
             Ok(Some(recovered)) => recovered,
             Ok(None) => return self.rejoin("it was interrupted while joining", None).await,
+            // The memo opened, so the key is right even if the keyring cannot say so.
             Err(error @ StorageError::Damaged { .. }) if is_member && memo.is_replicated => {
                 return self.rejoin(&error.to_string(), None).await;
             }

@@ -244,7 +244,7 @@ async fn start_groups(node: &Arc<Node>, is_alone: bool) -> Result<(), StorageErr
 }
 
 /// Starts a group. If this node is its only voter, waits until it leads, with all earlier terms applied.
-async fn start_group(node: &Arc<Node>, host: &Host) -> Result<(), StorageError> {
+pub(crate) async fn start_group(node: &Arc<Node>, host: &Host) -> Result<(), StorageError> {
     let (is_unfounded, is_only_voter) = (is_unfounded(node, host), is_only_voter(host));
     let led_before = host.replica.log.lock().vote.is_some_and(|vote| vote.committed);
     host.start(node).await?;

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use openraft::LogIdOptionExt;
 use parking_lot::Mutex;
@@ -13,12 +14,11 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use crate::cluster::Stop;
 use crate::host::Host;
 use crate::identity::CopyId;
-use crate::limits::{DOWN_AFTER, RECENT_ENTRIES_BYTES, ROUND_INTERVAL, STEADY_AFTER};
+use crate::limits::{DOWN_AFTER, RECENT_ENTRIES_BYTES, ROOMY_AFTER, ROUND_INTERVAL, STEADY_AFTER};
 use crate::node::Node;
-use crate::peer::{CallError, Lane, Request};
+use crate::peer::{CallError, Hello, Lane, Request};
 use crate::raft::Metrics;
 use crate::{Leadership, NodeId, Role, Term, joining};
 
@@ -31,6 +31,8 @@ pub(crate) struct Report {
     /// Whether it may be handed leadership.
     pub(crate) can_lead: bool,
     pub(crate) is_damaged: bool,
+    /// Whether its disk is too full for new records.
+    pub(crate) is_full: bool,
     /// For each group, the copy that it runs.
     pub(crate) copies: Vec<Option<CopyReport>>,
 }
@@ -54,6 +56,7 @@ struct Heard {
     report: Report,
     at: Instant,
     up_since: Instant,
+    full_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -88,6 +91,22 @@ impl View {
         self.heard.lock().get(&node).is_some_and(|heard| heard.up_since.elapsed() >= STEADY_AFTER)
     }
 
+    pub(crate) fn was_full_lately(&self, node: NodeId) -> bool {
+        self.heard
+            .lock()
+            .get(&node)
+            .and_then(|heard| heard.full_at)
+            .is_some_and(|at| at.elapsed() < ROOMY_AFTER)
+    }
+
+    /// Whether full disks keep these nodes from having a majority that can take new records.
+    fn lack_room(&self, nodes: &[NodeId]) -> bool {
+        let heard = self.heard.lock();
+        let up = || nodes.iter().filter_map(|node| heard.get(node));
+        let with_room = up().filter(|heard| !heard.report.is_full).count();
+        with_room < up().count() && 2 * with_room <= nodes.len()
+    }
+
     /// The report on a group that is most likely to be current, and whose it is.
     pub(crate) fn best_report(&self, group: usize) -> Option<(NodeId, CopyReport)> {
         let heard = self.heard.lock();
@@ -111,8 +130,9 @@ impl View {
         let is_news = before.as_ref().is_none_or(|before| {
             leads(&before.report) != leads(&report) || before.report.can_lead != report.can_lead
         });
+        let full_at = report.is_full.then(Instant::now).or(before.as_ref().and_then(|before| before.full_at));
         let up_since = before.map_or_else(Instant::now, |before| before.up_since);
-        heard.insert(report.node, Heard { report, at: Instant::now(), up_since });
+        heard.insert(report.node, Heard { report, at: Instant::now(), up_since, full_at });
         is_news
     }
 
@@ -154,12 +174,13 @@ pub(crate) fn refresh(node: &Node, horizon: impl Fn(usize) -> u64) {
         && *node.is_ready.borrow()
         && !node.is_stopping()
         && node.options.profile.role() == Role::Full;
-    if view.hear(Report { node: node.id(), can_lead, is_damaged, copies }) {
+    if view.hear(Report { node: node.id(), can_lead, is_damaged, is_full: !node.store.has_room(), copies }) {
         view.news.send_replace(());
     }
     for host in &node.hosts {
         let before = host.leadership.borrow().clone();
         let now = leadership(node, host, &before);
+        host.lacks_room.store(now.voters.len() > 1 && view.lack_room(&now.voters), Ordering::Relaxed);
         let needs_recent = now.leader == Some(node.id()) && host.with_metrics(has_followers) == Some(true);
         host.replica.log.lock().recent_max_bytes = if needs_recent { RECENT_ENTRIES_BYTES } else { 0 };
         if now != before {
@@ -220,13 +241,25 @@ fn leadership(node: &Node, host: &Host, before: &Leadership) -> Leadership {
     }
 }
 
-/// Takes a peer's report and gives this node's, or `None` if that peer has been removed.
-pub(crate) fn exchange(node: &Node, report: Report) -> Option<Option<Report>> {
+/// The answer to a report.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Standing {
+    /// With the callee's own report, if it has one yet.
+    Member(Option<Report>),
+    Removed {
+        is_replaced: bool,
+    },
+}
+
+/// Takes a peer's report and gives this node's.
+pub(crate) fn exchange(node: &Node, peer: &Hello, report: Report) -> Standing {
     if node.directory.machine().has_removed(report.node) {
-        return None;
+        return Standing::Removed {
+            is_replaced: node.directory.machine().has_replaced(report.node, &peer.address),
+        };
     }
     take_report(node, report);
-    Some(node.view.own_report(node))
+    Standing::Member(node.view.own_report(node))
 }
 
 fn take_report(node: &Node, report: Report) {
@@ -275,9 +308,9 @@ async fn exchange_with(node: &Node, peer: NodeId) -> Result<(), CallError> {
         return joining::invite_back(node, &link, &hello).await;
     }
     let report = node.view.own_report(node).ok_or(CallError::Declined)?;
-    match link.call::<Option<Option<Report>>>(Lane::Control, Request::Report(report)).await? {
-        None => node.stop(Stop::Removed),
-        Some(report) => report.into_iter().for_each(|report| take_report(node, report)),
+    match link.call(Lane::Control, Request::Report(report)).await? {
+        Standing::Removed { is_replaced } => node.note_removal(is_replaced),
+        Standing::Member(report) => report.into_iter().for_each(|report| take_report(node, report)),
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -80,6 +81,12 @@ impl<M: Machine> Group<M> {
     /// The term in which this node leads the group, if it certainly does at this instant.
     pub fn serving_term(&self) -> Option<Term> {
         self.host.serving_term()
+    }
+
+    /// Whether so many of its nodes have full disks that bulk might not commit. It should then be
+    /// refused, since it would hold up the commands that free room.
+    pub fn lacks_room(&self) -> bool {
+        self.host.lacks_room.load(Ordering::Relaxed)
     }
 
     /// Who leads the group.

@@ -1,7 +1,7 @@
 //! One group on this node: the copy it holds, if any, and the Raft instance that runs it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use openraft::Instant;
 use openraft::async_runtime::WatchReceiver;
@@ -26,6 +26,8 @@ pub(crate) struct Host {
     pub(crate) is_everywhere: bool,
     pub(crate) queue: mpsc::UnboundedSender<Queued>,
     pub(crate) leadership: watch::Sender<Leadership>,
+    /// Whether too many of the group's copies are on full disks.
+    pub(crate) lacks_room: AtomicBool,
     /// Held while the copy's logs are fetched or dropped.
     pub(crate) changing: tokio::sync::Mutex<()>,
     /// The last term in which this node gave its leadership away. The lease no longer protects it.
@@ -50,6 +52,7 @@ impl Host {
             is_everywhere,
             queue,
             leadership: watch::Sender::default(),
+            lacks_room: AtomicBool::new(false),
             changing: tokio::sync::Mutex::new(()),
             handed_over: AtomicU64::new(0),
             running: RwLock::new(None),

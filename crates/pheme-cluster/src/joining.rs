@@ -13,7 +13,7 @@ use crate::directory::Action;
 use crate::identity::Identity;
 use crate::node::Node;
 use crate::peer::{CallError, Hello, Lane, Link, Request, Transport};
-use crate::{AdminError, ClusterOptions, NodeId, OpenError, Profile, takeover};
+use crate::{AdminError, ClusterOptions, NodeId, OpenError, Profile, survivor, takeover};
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -38,6 +38,40 @@ impl Profile {
         unusable.map_or(Ok(()), |(listener, address)| {
             Err(Unadvertised { listener: listener.to_owned(), address: address.clone() })
         })
+    }
+}
+
+/// What is fixed when a cluster is founded. `None` stands for any value.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Layout {
+    /// How many shards it has.
+    pub shards: Option<usize>,
+    /// How many copies of each it keeps.
+    pub replication_factor: Option<usize>,
+}
+
+impl Layout {
+    pub(crate) fn of(node: &Node) -> Self {
+        // It is 0 on a node that has itself only just joined.
+        let replication_factor = node.directory.machine().replication_factor as usize;
+        Self {
+            shards: Some(node.hosts.iter().filter(|host| !host.is_everywhere).count()),
+            replication_factor: Some(replication_factor).filter(|&factor| factor > 0),
+        }
+    }
+
+    fn check(self, required: Self) -> Result<(), AdminError> {
+        let compare = |flag: &str, found, wanted| match (found, wanted) {
+            (Some(found), Some(wanted)) if found != wanted => {
+                Err(AdminError::LayoutDiffers { flag: flag.to_owned(), wanted, found })
+            }
+            (None, Some(_)) => {
+                Err(AdminError::NoMajority("that node is still joining; try again".to_owned()))
+            }
+            _ => Ok(()),
+        };
+        compare("shards", self.shards, required.shards)?;
+        compare("replication-factor", self.replication_factor, required.replication_factor)
     }
 }
 
@@ -104,7 +138,7 @@ pub(crate) async fn ask_to_join(
                 if cluster.is_some_and(|cluster| found.is_none_or(|found| found.cluster != cluster)) {
                     return Err(CallError::Unreachable("it is in another cluster".to_owned()));
                 }
-                link.call(Lane::Calls, Request::Join(options.profile.clone())).await
+                link.call(Lane::Calls, Request::Join(options.profile.clone(), options.required)).await
             };
             let complaint = match ask.await {
                 Ok(Ok(admission)) => return Ok(admission),
@@ -126,9 +160,14 @@ pub(crate) async fn ask_to_join(
 }
 
 /// Adds the caller to this node's cluster.
-pub(crate) async fn admit(node: &Arc<Node>, profile: Profile) -> Result<Admission, AdminError> {
+pub(crate) async fn admit(
+    node: &Arc<Node>,
+    profile: Profile,
+    required: Layout,
+) -> Result<Admission, AdminError> {
     node.options.profile.check_advertised()?;
     profile.check_advertised()?;
+    Layout::of(node).check(required)?;
     let same_address = |(id, member): (NodeId, &crate::directory::Member)| {
         (member.profile.peer == profile.peer).then_some(id)
     };
@@ -147,9 +186,10 @@ pub(crate) async fn admit(node: &Arc<Node>, profile: Profile) -> Result<Admissio
         node.restart(Purpose::TakeOver);
     }
     if !replaced.is_empty()
+        && !replaced.iter().any(|&id| survivor::can_do_without(node, id))
         && let Some(problem) = crate::status::problem(node)
     {
-        // The caller gives up its old votes on admission, so every group must be doing without them.
+        // The caller gives up its old votes on admission, so every group must be able to do without them.
         return Err(AdminError::NoMajority(problem));
     }
     let NodeId(id) = crate::admin::change(node, Action::Join(profile.clone())).await?;
@@ -170,11 +210,12 @@ pub(crate) fn has_joined(node: &Node) -> bool {
     node.id() != NodeId::FOUNDER || node.directory.machine().last_node > NodeId::FOUNDER.0
 }
 
-pub(crate) fn accept_invitation(node: &Arc<Node>, inviter: &Hello) -> Result<(), AdminError> {
+pub(crate) fn accept_invitation(node: &Arc<Node>, inviter: &Hello, layout: Layout) -> Result<(), AdminError> {
     if !is_fresh(node) {
         return Err(AdminError::NotFresh(node.options.profile.peer.clone()));
     }
     node.options.profile.check_advertised()?;
+    layout.check(node.options.required)?;
     let (node, through) = (node.clone(), inviter.address.clone());
     // Later, so that the answer goes out first. Freshness is checked again once the store has stopped.
     tokio::spawn(async move {
@@ -189,7 +230,8 @@ pub(crate) async fn invite_back(node: &Node, link: &Link, found: &Hello) -> Resu
     if found.identity.as_ref().is_none_or(|identity| identity.cluster == node.identity.cluster) {
         return Err(CallError::Unreachable("it has yet to rejoin after a takeover".to_owned()));
     }
-    let invited: Result<(), AdminError> = link.call(Lane::Control, Request::Invite).await?;
-    invited
-        .map_err(|_| CallError::Unreachable("a node with data of another cluster has its address".to_owned()))
+    let invited: Result<(), AdminError> = link.call(Lane::Control, Request::Invite(Layout::of(node))).await?;
+    invited.map_err(|refusal| {
+        CallError::Unreachable(format!("a node of another cluster has its address: {refusal}"))
+    })
 }

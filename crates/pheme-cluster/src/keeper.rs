@@ -8,7 +8,6 @@ use openraft::async_runtime::WatchReceiver;
 use pheme_storage::StorageError;
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::Stop;
 use crate::directory::{Action, Update};
 use crate::host::Host;
 use crate::identity::{CopyId, assigned_in};
@@ -16,16 +15,15 @@ use crate::joining::Memo;
 use crate::limits::{LEADER_WAIT, PURGE_WAIT, ROUND_INTERVAL};
 use crate::node::Node;
 use crate::raft::{LogId, log_store};
+use crate::survivor::Survivor;
 use crate::{NodeId, Unavailable, proposer};
 
 /// Acts on each change to the directory.
 pub(crate) async fn follow_directory(node: Arc<Node>) -> Result<(), StorageError> {
-    let mut saved_memo = None;
+    let (mut saved_memo, mut survivor) = (None, Survivor::default());
     loop {
         let advanced = node.directory.host.replica.advanced.notified();
-        if node.directory.machine().has_removed(node.id()) {
-            node.stop(Stop::Removed);
-        }
+        node.check_standing();
         let memo = Memo::of(&node);
         if memo.is_some() && memo != saved_memo {
             saved_memo.clone_from(&memo);
@@ -33,7 +31,11 @@ pub(crate) async fn follow_directory(node: Arc<Node>) -> Result<(), StorageError
             node.store.io().run(move || memo.map_or(Ok(()), |memo| memo.save(&setup))).await?;
         }
         replace_copies(&node).await?;
-        advanced.await;
+        if survivor.look(&node).await? {
+            let _ = timeout(ROUND_INTERVAL, advanced).await;
+        } else {
+            advanced.await;
+        }
     }
 }
 

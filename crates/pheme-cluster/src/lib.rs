@@ -26,6 +26,7 @@ mod proposer;
 mod raft;
 mod status;
 mod steward;
+mod survivor;
 mod takeover;
 #[cfg(test)]
 mod tests;
@@ -37,7 +38,7 @@ pub use cluster::{Cluster, Restart, Stop};
 pub use directory::{Profile, Role};
 pub use group::{Group, Leadership, Pending, Unavailable};
 pub use identity::{NodeId, Term};
-pub use joining::Unadvertised;
+pub use joining::{Layout, Unadvertised};
 pub use machine::{GroupLogs, HeldLog, Machine, Step};
 pub use options::{ClusterOptions, PeerOptions};
 pub use peer::{Network, Socket, TcpNetwork};

@@ -51,6 +51,8 @@ pub(crate) const ROUND_INTERVAL: Duration = Duration::from_millis(200);
 pub(crate) const DOWN_AFTER: Duration = Duration::from_millis(1500);
 /// A node is given back the groups it should lead once it has been up for this long.
 pub(crate) const STEADY_AFTER: Duration = Duration::from_secs(2);
+/// A node whose disk was nearly full is given back its groups once it has had room for this long.
+pub(crate) const ROOMY_AFTER: Duration = Duration::from_secs(10);
 /// How long a command waits for its group to have a leader.
 pub(crate) const LEADER_WAIT: Duration = Duration::from_secs(3);
 /// How long a stopping node tries to hand its groups over.

@@ -22,6 +22,8 @@ use crate::peer::{Answer, CallError, Hello, Lane, Link, Request, ToCopy, Transpo
 use crate::raft::replica::SavedReplica;
 use crate::{Clock, ClusterOptions, Group, NodeId, takeover};
 
+const REPLACED: &str = "it was interrupted while replacing its store";
+
 /// The state in the store's checkpoint.
 #[derive(Message)]
 pub(crate) struct SavedNode {
@@ -59,7 +61,7 @@ pub(crate) struct Node {
     met_at: Mutex<BTreeMap<NodeId, String>>,
     /// Why the node stopped its store, if not for a failure.
     pub(crate) exit: OnceLock<Stop>,
-    /// The first damage that a read found in this run.
+    /// Why the store must be replaced, such as the first damage that a read found in this run.
     pub(crate) damage: OnceLock<String>,
     checkpointing: Mutex<()>,
 }
@@ -114,6 +116,27 @@ impl Node {
         if matches!(error, StorageError::Damaged { .. }) {
             self.damage.get_or_init(|| error.to_string());
             self.rejoin_if_damaged();
+        }
+    }
+
+    /// A node that was replaced is one that crashed between being admitted afresh and setting its store aside.
+    pub(crate) fn note_removal(&self, is_replaced: bool) {
+        match is_replaced {
+            true => self.restart(Purpose::Rejoin { why: REPLACED.to_owned(), through: None }),
+            false => self.stop(Stop::Removed),
+        }
+    }
+
+    /// Acts on what the directory says of this node itself.
+    pub(crate) fn check_standing(&self) {
+        let directory = self.directory.machine();
+        let is_replaced = directory.has_replaced(self.id(), &self.options.profile.peer);
+        let is_removed = directory.has_removed(self.id());
+        drop(directory);
+        if is_removed {
+            self.note_removal(is_replaced);
+        } else if is_replaced {
+            self.damage.get_or_init(|| REPLACED.to_owned());
         }
     }
 
@@ -217,7 +240,8 @@ impl Node {
             let mut carried = Vec::new();
             let replicas;
             (snapshots, replicas) = self.hosts.iter().map(|host| host.replica.capture(&mut carried)).unzip();
-            let saved = SavedNode { identity: self.identity.clone(), replicas, lost_peer: self.lost_peer.clone() };
+            let saved =
+                SavedNode { identity: self.identity.clone(), replicas, lost_peer: self.lost_peer.clone() };
             Captured { state: saved.encode_to_vec().into(), carried }
         })?;
         for (host, snapshot) in self.hosts.iter().zip(snapshots) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pheme_storage::MasterKey;
 
-use crate::{Network, Profile, Restart};
+use crate::{Layout, Network, Profile, Restart};
 
 /// A node's place in its cluster.
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub struct ClusterOptions {
     pub join: Option<String>,
     /// How many copies of each shard a new cluster keeps, given enough nodes.
     pub replication_factor: u16,
+    /// What a cluster must be like for this node to join it.
+    pub required: Layout,
     /// In a cluster of two, take over once the other node has been silent for this long.
     pub takeover_after: Option<Duration>,
     /// What the previous run in this process stopped for.
@@ -25,8 +27,16 @@ pub struct ClusterOptions {
 
 impl Default for ClusterOptions {
     fn default() -> Self {
-        let profile = Profile::default();
-        Self { profile, peers: None, join: None, replication_factor: 3, takeover_after: None, restart: None }
+        let (profile, required) = Default::default();
+        Self {
+            profile,
+            required,
+            peers: None,
+            join: None,
+            replication_factor: 3,
+            takeover_after: None,
+            restart: None,
+        }
     }
 }
 

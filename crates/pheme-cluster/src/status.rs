@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::node::Node;
-use crate::{Cluster, NodeId, Role, Term, takeover};
+use crate::{Cluster, NodeId, Role, Term, survivor, takeover};
 
 /// The cluster as one node sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,6 +41,8 @@ pub struct NodeStatus {
     pub state: NodeState,
     /// Whether it is being removed.
     pub is_leaving: bool,
+    /// Whether leaders are kept off it.
+    pub is_drained: bool,
     /// Where peers reach it.
     pub peer: String,
     /// Where clients reach it, by protocol.
@@ -95,6 +97,7 @@ impl Cluster {
             role: member.profile.role(),
             state: if node.view.is_up(id) { NodeState::Up } else { NodeState::Down },
             is_leaving: member.is_leaving,
+            is_drained: member.is_drained,
             peer: member.profile.peer.clone(),
             clients: member.profile.clients.clone(),
         });
@@ -149,12 +152,15 @@ pub(crate) fn problem(node: &Node) -> Option<String> {
         ));
     }
     let members: Vec<_> = node.directory.machine().members().map(|(id, _)| id).collect();
-    let down: Vec<_> =
-        members.into_iter().filter(|&id| !node.view.is_up(id)).map(|id| format!("node {id}")).collect();
-    let cause = if down.is_empty() {
-        "an election is under way".to_owned()
-    } else {
-        format!("bring back {}", down.join(" or "))
+    let down: Vec<_> = members.into_iter().filter(|&id| !node.view.is_up(id)).collect();
+    let cause = match down[..] {
+        [] => "an election is under way".to_owned(),
+        [id] if survivor::can_do_without(node, id) => {
+            format!("bring back node {id}, or run `pheme cluster remove {id}` to go on from the other copies")
+        }
+        _ => {
+            format!("bring back {}", Vec::from_iter(down.iter().map(|id| format!("node {id}"))).join(" or "))
+        }
     };
     Some(format!(
         "{leaderless} of {} Raft groups have no leader that reaches a majority, and refuse writes; {cause}",

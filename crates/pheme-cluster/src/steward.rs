@@ -107,9 +107,19 @@ impl<'a> Led<'a> {
         self.host.serving_term().filter(|&term| term == self.term)?;
         let must_give_up =
             !aim.contains(&self.own) || !node.view.can_lead(node.id()) && *node.is_ready.borrow();
-        let preferred = aim.first().copied().filter(|&copy| node.view.is_steady(NodeId::of(copy)));
-        let successor =
-            if must_give_up { self.successor(aim.iter().copied()) } else { self.successor(preferred) };
+        let is_welcome = |copy: &CopyId| {
+            let id = NodeId::of(*copy);
+            !node.view.was_full_lately(id) && !node.directory.machine().is_drained(id)
+        };
+        let welcome = aim.iter().copied().filter(is_welcome);
+        let successor = if must_give_up {
+            self.successor(welcome.chain(aim.iter().copied()))
+        } else if !is_welcome(&self.own) {
+            self.successor(welcome)
+        } else {
+            let preferred = aim.first().copied().filter(is_welcome);
+            self.successor(preferred.filter(|&copy| node.view.is_steady(NodeId::of(copy))))
+        };
         if let Some(successor) = successor {
             self.host.hand_over(node, self.term, successor).await;
             return Some(());

@@ -54,27 +54,33 @@ pub(crate) fn perform(boot: &mut Boot, directory: &Group<Directory>) -> Result<(
     let copies: Vec<_> = boot.hosts.iter().filter_map(|host| host.replica.copy()).collect();
     let at_ms = boot.clock.now().0;
     for (host, &copy) in boot.hosts.iter().zip(&copies) {
-        let mut log = host.replica.log.lock();
-        let vote = Vote::new(log.vote.map_or(0, |vote| vote.leader_id.term) + 1, copy);
-        log.change(Change::Vote(vote));
-        let alone = Membership::new(vec![[copy].into()], BTreeMap::from([(copy, EmptyNode {})]));
-        let mut payloads = vec![EntryPayload::Membership(alone.expect("the voter is a member"))];
-        if Arc::ptr_eq(host, &directory.host) {
+        let proposal = Arc::ptr_eq(host, &directory.host).then(|| {
             let head =
                 DirectoryCommand::from(Action::TakeOver(Survivor { copies: copies.clone() })).encode_to_vec();
-            let commands = vec![Command { head: head.into(), body: Bytes::new() }];
-            payloads.push(EntryPayload::Normal(Payload::new(Proposal { time_ms: at_ms, commands }, None)));
-        }
-        for payload in payloads {
-            let log_id = LogId::new(vote.leader_id, log.last_id().next_index());
-            log.change(Change::Append(Entry { log_id, payload }));
-        }
+            Proposal { time_ms: at_ms, commands: vec![Command { head: head.into(), body: Bytes::new() }] }
+        });
+        make_only_voter(host, copy, proposal);
     }
     boot.lost_peer = directory.machine().member(partner).map(|member| member.profile.peer.clone());
     boot.identity.epoch =
         Epoch { takeovers: boot.identity.epoch.takeovers + 1, at_ms, by: boot.identity.node };
     tracing::warn!(without = %partner, "taking the cluster over: writes now have one copy");
     Ok(())
+}
+
+/// Ends a stopped group's log with entries of a higher term: one that makes `copy` the only voter, and
+/// then any `proposal`. A checkpoint must follow.
+pub(crate) fn make_only_voter(host: &Host, copy: CopyId, proposal: Option<Proposal>) {
+    let mut log = host.replica.log.lock();
+    let vote = Vote::new(log.vote.map_or(0, |vote| vote.leader_id.term) + 1, copy);
+    log.change(Change::Vote(vote));
+    let alone = Membership::new(vec![[copy].into()], BTreeMap::from([(copy, EmptyNode {})]));
+    let alone = EntryPayload::Membership(alone.expect("the voter is a member"));
+    let proposal = proposal.map(|proposal| EntryPayload::Normal(Payload::new(proposal, None)));
+    for payload in std::iter::once(alone).chain(proposal) {
+        let log_id = LogId::new(vote.leader_id, log.last_id().next_index());
+        log.change(Change::Append(Entry { log_id, payload }));
+    }
 }
 
 /// Takes over once the other node has been silent for `patience`.

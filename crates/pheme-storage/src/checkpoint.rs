@@ -37,7 +37,8 @@ impl Checkpoint {
     /// The checkpoint, and the records that it carries.
     pub(crate) fn load(disk: &dyn Disk, secret: &Secret) -> Result<(Self, Vec<Bytes>)> {
         let (contents, mut rest) = CHECKPOINT.load(disk, secret)?;
-        let checkpoint = Self::decode(contents).map_err(|error| StorageError::damaged(CHECKPOINT.name, error))?;
+        let checkpoint =
+            Self::decode(contents).map_err(|error| StorageError::damaged(CHECKPOINT.name, error))?;
         let carried = checkpoint.carried_bytes.iter().map(|&bytes| rest.split_to(bytes as usize)).collect();
         Ok((checkpoint, carried))
     }

@@ -52,7 +52,8 @@ impl Folder {
         let padding_bytes = self.unwritten_logs.load(Ordering::Relaxed) * PAGE_BYTES as u64;
         let room_bytes = free_bytes.saturating_sub(self.options.reserve_bytes + padding_bytes);
         let has_room = room_bytes > 0;
-        self.has_reserve.store(free_bytes > self.options.reserve_bytes / 2 + padding_bytes, Ordering::Relaxed);
+        self.has_reserve
+            .store(free_bytes > self.options.reserve_bytes / 2 + padding_bytes, Ordering::Relaxed);
         match (self.has_room.swap(has_room, Ordering::Relaxed), has_room) {
             (true, false) => tracing::warn!(free_bytes, "the disk is nearly full: refusing new records"),
             (false, true) => tracing::info!(free_bytes, "the disk has room again"),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pheme_storage::{
-    Captured, Disk, FileDisk, IoMode, Item, KeyFileError, Location, LogId, MasterKey, Offset, ReadLimit, Record,
-    Recovery, StorageError, Store, StoreId, StoreOptions, StoreSetup, TestDisk, Timestamp,
+    Captured, Disk, FileDisk, IoMode, Item, KeyFileError, Location, LogId, MasterKey, Offset, ReadLimit,
+    Record, Recovery, StorageError, Store, StoreId, StoreOptions, StoreSetup, TestDisk, Timestamp,
 };
 use tokio::sync::oneshot;
 

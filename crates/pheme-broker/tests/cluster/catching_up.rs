@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pheme_broker::NodeId;
+use pheme_storage::TestDisk;
 
 use crate::load::{Load, TOPIC, read_through};
 use crate::support::{Stream, files, segment_bytes};
@@ -154,11 +155,40 @@ fn a_node_with_a_damaged_segment_sets_it_aside_and_is_replaced() {
     assert!(is_replaced_after(|world| flip_a_bit_in_each(world, "segment-")));
 }
 
+#[test]
+fn a_node_with_a_damaged_keyring_sets_it_aside_and_is_replaced() {
+    assert!(is_replaced_after(|world| flip_a_bit_in_each(world, "keyring")));
+}
+
+#[test]
+fn a_crash_between_readmission_and_setting_aside_leaves_no_ghost() {
+    let (mut world, load) = with_hidden_damage(3);
+    let intact = |world: &World| {
+        let disk = world[3].disk.borrow();
+        TestDisk::holding(
+            0,
+            files(&disk, "").into_iter().map(|(name, _)| (name.clone(), disk.contents(&name))),
+        )
+    };
+    world.crash(3);
+    let before = intact(&world);
+    // Damage that is found at the start has it readmitted, and then the store that it had comes back.
+    flip_a_bit_in_each(&world, "checkpoint");
+    world.start(3);
+    world.at_once_when("it is readmitted", |world| world[3].has_set_aside());
+    world.crash(3);
+    world[3].disk.replace(before);
+
+    world.start(3);
+
+    world.until("it is replaced", |world| world[3].has_set_aside());
+    assert_eq!(world.settle(&[1, 2, 3]).nodes[2].id, NodeId(5));
+    load.check(&mut world, 3);
+}
+
 /// A cluster whose third node has damaged segments that it has not yet read.
 fn with_hidden_damage(replication_factor: u16) -> (World, Rc<Load>) {
-    let mut world = World::new(3);
-    world.configure(1, |options| options.replication_factor = replication_factor);
-    world.form(3);
+    let mut world = World::keeping(replication_factor, 3);
     let load = Load::start(&mut world);
     load.finish(&mut world, 1);
     forget_entries(&mut world, &[3]);

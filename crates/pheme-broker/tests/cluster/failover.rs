@@ -9,13 +9,6 @@ use crate::load::{LIMIT, Load, TOPIC};
 use crate::support::{Stream, batch_of};
 use crate::world::{World, now};
 
-/// The machine that leads a topic's first partition, as `machine` sees it.
-fn leader(world: &mut World, machine: usize, topic: &'static str) -> Option<usize> {
-    let leadership =
-        world.on_stream(machine, topic, async |stream| stream.broker.leadership(stream.partition));
-    leadership.leader.map(|NodeId(id)| id as usize)
-}
-
 #[test]
 fn three_nodes_survive_the_crash_of_each_in_turn_and_of_all() {
     let mut world = World::cluster_of(3);
@@ -93,13 +86,13 @@ fn any_node_commits_offsets_and_reads_what_another_committed() {
 fn cut_off_the_leader(cut: impl Fn(&World, usize, usize)) {
     let mut world = World::cluster_of(3);
     let load = Load::start(&mut world);
-    let old = leader(&mut world, 1, TOPIC).unwrap();
+    let old = world.leader(1, TOPIC).unwrap();
     let other = old % 3 + 1;
 
     [other, other % 3 + 1].into_iter().for_each(|other| cut(&world, old, other));
     let batch = batch_of(Compression::None, None, &[(0, "cut off", None)]);
     let sent = world[old].call(async move |broker| Stream::of(&broker, TOPIC, 0).send(batch).await);
-    world.until("another leads", |world| leader(world, other, TOPIC).is_some_and(|new| new != old));
+    world.until("another leads", |world| world.leader(other, TOPIC).is_some_and(|new| new != old));
 
     let fetch = async |stream: Stream| stream.broker.fetch(stream.partition, Offset(0), LIMIT).await;
     assert!(matches!(world.on_stream(old, TOPIC, fetch), Err(ReadError::Unavailable(_))));

@@ -8,6 +8,7 @@
 //! seed replays step for step; elsewhere its runs drift apart.
 
 mod catching_up;
+mod disks;
 mod failover;
 mod load;
 mod membership;
@@ -18,5 +19,7 @@ mod strangers;
 #[expect(dead_code, reason = "the log's tests use the rest")]
 #[path = "../log/support.rs"]
 mod support;
+mod topics;
+mod two_copies;
 mod two_nodes;
 mod world;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use pheme_broker::cluster::{AdminError, Status};
+use pheme_broker::cluster::{AdminError, Layout, Status};
 use pheme_broker::{NodeId, OpenError, Stop};
 
 use crate::load::Load;
@@ -71,6 +71,66 @@ fn a_node_with_data_is_refused_and_keeps_it() {
     world.ready(2);
     assert_eq!(world.read(2, "own"), [(0, "key".to_owned(), Some("value".to_owned()))]);
     world.settle(&[1]);
+}
+
+#[test]
+fn a_node_that_wants_another_layout_is_refused_before_it_is_admitted() {
+    let mut world = World::new(2);
+    world.form(1);
+    let differs = |flag: &str| AdminError::LayoutDiffers { flag: flag.to_owned(), wanted: 5, found: 3 };
+
+    for (required, flag) in [
+        (Layout { shards: Some(5), replication_factor: Some(3) }, "shards"),
+        (Layout { shards: None, replication_factor: Some(5) }, "replication-factor"),
+    ] {
+        world.wipe(2);
+        world.configure(2, |options| options.required = required);
+        world.join(2, 1);
+        let exit = world.exit(2);
+        assert!(
+            matches!(exit, Exit::NotOpened(OpenError::Refused { refusal, .. }) if refusal == differs(flag))
+        );
+
+        world.configure(2, |options| options.join = None);
+        world.start(2);
+        world.ready(2);
+        assert_eq!(add(&mut world, 2), Err(differs(flag)));
+    }
+
+    world.wipe(2);
+    world.configure(2, |options| options.required = Layout { shards: Some(3), replication_factor: Some(3) });
+    world.join(2, 1);
+    assert_eq!(world.settle(&[1, 2]).nodes[1].id, NodeId(2));
+}
+
+fn drain(world: &mut World, node: &'static str, is_drained: bool) -> Result<NodeId, AdminError> {
+    world.on(1, async move |broker| broker.cluster().drain(node, is_drained).await)
+}
+
+#[test]
+fn a_drained_node_keeps_its_copies_and_leads_nothing_until_it_is_undrained() {
+    let mut world = World::cluster_of(3);
+    let load = Load::start(&mut world);
+
+    assert_eq!(drain(&mut world, "n2", true), Ok(NodeId(2)));
+    assert_eq!(shares(&world.settle(&[1, 2, 3]))[1], (3, 0));
+    world.crash(2);
+    world.start(2);
+    assert_eq!(shares(&world.settle(&[1, 2, 3]))[1], (3, 0));
+
+    // It votes, and may win.
+    world.crash(3);
+    world.until("the one other node leads every group", |world| {
+        world.status(1).unwrap().groups.iter().all(|group| group.leader == Some(NodeId(1)))
+    });
+    world.start(3);
+    drain(&mut world, "n3", true).unwrap();
+    assert_eq!(drain(&mut world, "n1", true), Err(AdminError::LastNode));
+
+    drain(&mut world, "n2", false).unwrap();
+    assert_ne!(shares(&world.settle(&[1, 2, 3]))[1], (3, 0));
+    world.leave_only(3);
+    load.finish(&mut world, 3);
 }
 
 #[test]

@@ -30,6 +30,7 @@ pub(crate) struct Node {
     pub(crate) name: String,
     pub(crate) disk: RefCell<TestDisk>,
     pub(crate) options: RefCell<BrokerOptions>,
+    pub(crate) store_options: RefCell<StoreOptions>,
     pub(crate) secret: Cell<[u8; 32]>,
     pub(crate) is_on: Cell<bool>,
     pub(crate) exit: RefCell<Option<Exit>>,
@@ -45,6 +46,11 @@ impl Node {
             name,
             disk: disk.into(),
             options: BrokerOptions { shards: 3, cluster, ..BrokerOptions::default() }.into(),
+            store_options: StoreOptions {
+                checkpoint_after_bytes: CHECKPOINT_AFTER_BYTES,
+                ..StoreOptions::tiny()
+            }
+            .into(),
             secret: Cell::new([1; 32]),
             is_on: Cell::new(false),
             exit: RefCell::default(),
@@ -57,7 +63,7 @@ impl Node {
     }
 
     pub(crate) fn setup(&self) -> StoreSetup {
-        let options = StoreOptions { checkpoint_after_bytes: CHECKPOINT_AFTER_BYTES, ..StoreOptions::tiny() };
+        let options = self.store_options.borrow().clone();
         StoreSetup { options, ..StoreSetup::in_memory(&self.disk.borrow()) }
     }
 

@@ -118,6 +118,14 @@ impl World {
         world
     }
 
+    /// As [`World::cluster_of`], with this many copies of each shard.
+    pub(crate) fn keeping(replication_factor: u16, machines: usize) -> Self {
+        let mut world = Self::new(machines);
+        world.configure(1, |options| options.replication_factor = replication_factor);
+        world.form(machines);
+        world
+    }
+
     pub(crate) fn form(&mut self, machines: usize) {
         self.start(1);
         self.ready(1);
@@ -219,6 +227,13 @@ impl World {
     /// A topic's first partition, as read through a node.
     pub(crate) fn read(&mut self, machine: usize, topic: &'static str) -> Vec<Row> {
         self.on_stream(machine, topic, async |stream| crate::load::read_through(&stream).await.unwrap())
+    }
+
+    /// The machine that leads a topic's first partition, as `machine` sees it.
+    pub(crate) fn leader(&mut self, machine: usize, topic: &'static str) -> Option<usize> {
+        let leadership =
+            self.on_stream(machine, topic, async |stream| stream.broker.leadership(stream.partition));
+        leadership.leader.map(|id| id.0 as usize)
     }
 
     // The operator.

@@ -48,6 +48,9 @@ pub(crate) struct Member {
     /// It is removed once no group counts on it.
     #[prost(bool, tag = 2)]
     pub(crate) is_leaving: bool,
+    /// It leads only the groups that no other node can.
+    #[prost(bool, tag = 3)]
+    pub(crate) is_drained: bool,
 }
 
 #[derive(Clone, prost::Message)]
@@ -83,7 +86,7 @@ pub(crate) struct Directory {
 
 #[derive(prost::Message)]
 pub(crate) struct DirectoryCommand {
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7")]
     action: Option<Action>,
 }
 
@@ -108,6 +111,8 @@ pub(crate) enum Action {
     Settle(Settlement),
     #[prost(message, tag = 6)]
     TakeOver(Survivor),
+    #[prost(message, tag = 7)]
+    Drain(Drain),
 }
 
 #[derive(prost::Message)]
@@ -136,6 +141,14 @@ pub(crate) struct Settlement {
     pub(crate) version: u32,
 }
 
+#[derive(prost::Message)]
+pub(crate) struct Drain {
+    #[prost(int32, tag = 1)]
+    pub(crate) node: i32,
+    #[prost(bool, tag = 2)]
+    pub(crate) is_drained: bool,
+}
+
 /// The copy of each group that is now its only one.
 #[derive(prost::Message)]
 pub(crate) struct Survivor {
@@ -154,6 +167,22 @@ impl Directory {
 
     pub(crate) fn has_removed(&self, node: NodeId) -> bool {
         node.0 <= self.last_node && self.member(node).is_none()
+    }
+
+    pub(crate) fn is_leaving(&self, node: NodeId) -> bool {
+        self.member(node).is_some_and(|member| member.is_leaving)
+    }
+
+    pub(crate) fn is_drained(&self, node: NodeId) -> bool {
+        self.member(node).is_some_and(|member| member.is_drained)
+    }
+
+    /// Whether the process that says it is `node`, at `address`, has since been admitted as another.
+    pub(crate) fn has_replaced(&self, node: NodeId, address: &str) -> bool {
+        (self.is_leaving(node) || self.has_removed(node))
+            && self
+                .members()
+                .any(|(id, member)| id > node && !member.is_leaving && member.profile.peer == address)
     }
 
     /// The nodes in this role that are staying.
@@ -189,7 +218,7 @@ impl Directory {
             is_everywhere,
         };
         self.groups = founding.is_everywhere.into_iter().map(place).collect();
-        self.members.insert(NodeId::FOUNDER.0, Member { profile: founding.founder, is_leaving: false });
+        self.members.insert(NodeId::FOUNDER.0, Member { profile: founding.founder, ..Member::default() });
         (self.version, self.last_node, self.replication_factor) =
             (1, NodeId::FOUNDER.0, founding.replication_factor);
     }
@@ -198,9 +227,14 @@ impl Directory {
         if self.members.len() >= NODES_MAX {
             return Err(AdminError::TooManyNodes { limit: NODES_MAX });
         }
-        self.members.values_mut().for_each(|member| member.is_leaving |= member.profile.peer == profile.peer);
+        let mut is_drained = false;
+        for replaced in self.members.values_mut().filter(|member| member.profile.peer == profile.peer) {
+            // Clients are no more able to reach the new node than the old.
+            is_drained |= replaced.is_drained && !replaced.is_leaving;
+            replaced.is_leaving = true;
+        }
         self.last_node += 1;
-        self.members.insert(self.last_node, Member { profile, is_leaving: false });
+        self.members.insert(self.last_node, Member { profile, is_leaving: false, is_drained });
         self.place();
         Ok(())
     }
@@ -225,6 +259,17 @@ impl Directory {
         Ok(())
     }
 
+    fn drain(&mut self, Drain { node, is_drained }: Drain) -> Result<(), AdminError> {
+        if is_drained && self.staying(Role::Full).filter(|&id| !self.is_drained(id)).eq([NodeId(node)]) {
+            return Err(AdminError::LastNode);
+        }
+        let member = self.members.get_mut(&node).ok_or_else(|| AdminError::UnknownNode(node.to_string()))?;
+        if std::mem::replace(&mut member.is_drained, is_drained) != is_drained {
+            self.place();
+        }
+        Ok(())
+    }
+
     fn settle(&mut self, Settlement { group, version }: Settlement) {
         if let Some(placement) = self.groups.get_mut(group as usize).filter(|_| version == self.version) {
             placement.settled_in = version;
@@ -239,7 +284,7 @@ impl Directory {
     fn take_over(&mut self, Survivor { copies }: Survivor) {
         self.version += 1;
         self.members.retain(|&id, member| {
-            member.is_leaving = false;
+            (member.is_leaving, member.is_drained) = (false, false);
             copies.first().is_some_and(|&copy| NodeId::of(copy).0 == id)
         });
         for (placement, copy) in self.groups.iter_mut().zip(copies) {
@@ -263,6 +308,7 @@ impl Machine for Directory {
             Action::Remove(node) => self.remove(NodeId(node))?,
             Action::Settle(settlement) => self.settle(settlement),
             Action::TakeOver(survivor) => self.take_over(survivor),
+            Action::Drain(drain) => self.drain(drain)?,
         }
         Ok(NodeId(self.last_node))
     }

@@ -14,6 +14,7 @@ impl Directory {
         self.version += 1;
         let full: Vec<_> = self.staying(Role::Full).collect();
         let tiebreaker = self.staying(Role::Tiebreaker).next();
+        let drained: Vec<_> = full.iter().copied().filter(|&node| self.is_drained(node)).collect();
         if full.is_empty() {
             return;
         }
@@ -27,8 +28,11 @@ impl Directory {
                 .map(|group| group.copies.iter().map(|&copy| NodeId::of(copy)).collect())
                 .collect();
             spread_copies(&mut holders, &full, wanted.min(full.len()));
+            let passed_over: Vec<_> =
+                holders.iter_mut().map(|holders| pass_over(holders, &drained)).collect();
             spread_leaders(&mut holders);
-            for (group, mut holders) in groups.iter_mut().zip(holders) {
+            for ((group, mut holders), passed_over) in groups.iter_mut().zip(holders).zip(passed_over) {
+                holders.extend(passed_over);
                 holders.extend(tiebreaker.filter(|_| holders.len().is_multiple_of(2)));
                 let mut known =
                     [std::mem::take(&mut group.copies), std::mem::take(&mut group.former)].concat();
@@ -76,6 +80,12 @@ fn spread_copies(groups: &mut [Vec<NodeId>], nodes: &[NodeId], count: usize) {
         *load.entry(busiest).or_default() -= 1;
         *load.entry(idlest).or_default() += 1;
     }
+}
+
+/// Takes the drained nodes out of `holders`, unless there are no others to lead.
+fn pass_over(holders: &mut Vec<NodeId>, drained: &[NodeId]) -> Vec<NodeId> {
+    let has_other = holders.iter().any(|node| !drained.contains(node));
+    holders.extract_if(.., |node| has_other && drained.contains(node)).collect()
 }
 
 /// Puts each group's leader first. Neighbouring groups get different leaders where they can, since a

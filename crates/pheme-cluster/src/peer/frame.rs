@@ -127,8 +127,10 @@ mod tests {
 
     #[tokio::test]
     async fn bodies_arrive_whole_and_each_in_a_buffer_of_its_own_size() {
-        let requests = [proposal([0, 300_000, 1, 0].into_iter()), Request::Invite, proposal(0..1500)];
-        let frames: Vec<_> = (0..).zip(&requests).map(|(number, sent)| Frame::of_request(number, sent)).collect();
+        let requests =
+            [proposal([0, 300_000, 1, 0].into_iter()), Request::Ask(Bytes::new()), proposal(0..1500)];
+        let frames: Vec<_> =
+            (0..).zip(&requests).map(|(number, sent)| Frame::of_request(number, sent)).collect();
         assert!(frames[0].head.len() < 100, "a body was copied into the message");
         let (near, far) = tokio::io::duplex(1000);
         tokio::spawn(async move { Writer(near).send(&frames).await });

@@ -11,11 +11,11 @@ use pheme_storage::Offset;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Profile;
 use crate::gossip::Report;
 use crate::identity::{CopyId, Identity};
 use crate::limits::{QUICK_CALL_TIMEOUT, SLOW_CALL_TIMEOUT};
 use crate::raft::{self, Command, LogId, SnapshotMeta, Types, Vote};
+use crate::{Layout, Profile};
 
 /// Messages are not field-tagged, so this rises with any change to them, or to a machine's replies.
 pub(super) const PROTOCOL_VERSION: u64 = 2;
@@ -58,10 +58,10 @@ impl<T: DeserializeOwned + Send> Answer for T {}
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
     /// `Result<Admission, AdminError>`. Open to nodes of any cluster.
-    Join(Profile),
+    Join(Profile, Layout),
     /// `Result<(), AdminError>`: asks a fresh node to join the caller's cluster. Open to nodes of any cluster.
-    Invite,
-    /// `Option<Option<Report>>`: the callee's own if it has one yet, or `None` if the caller has been removed.
+    Invite(Layout),
+    /// [`Standing`](crate::gossip::Standing).
     Report(Report),
     /// [`Applied`], if the callee leads the group. With no commands, it only asks how far that is.
     Propose {

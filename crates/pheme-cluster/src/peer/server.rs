@@ -104,10 +104,10 @@ impl Reply {
 
 async fn answer(node: &Arc<Node>, peer: &Hello, is_member: bool, reply: Reply, request: Request) -> Frame {
     match request {
-        Request::Join(profile) => reply.with(Some(joining::admit(node, profile).await)),
-        Request::Invite => reply.with(Some(joining::accept_invitation(node, peer))),
+        Request::Join(profile, required) => reply.with(Some(joining::admit(node, profile, required).await)),
+        Request::Invite(layout) => reply.with(Some(joining::accept_invitation(node, peer, layout))),
         _ if !is_member => reply.decline(),
-        Request::Report(report) => reply.with(Some(gossip::exchange(node, report))),
+        Request::Report(report) => reply.with(Some(gossip::exchange(node, peer, report))),
         Request::Propose { group, commands } => {
             reply.with(proposer::propose_for_peer(node, group, commands).await)
         }

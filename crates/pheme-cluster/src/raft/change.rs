@@ -60,7 +60,6 @@ impl Encoder {
             payload,
         }
     }
-
 }
 
 impl Record for Encoder {

@@ -109,7 +109,8 @@ impl RaftNetworkV2<Types> for Client {
         let client = &*self;
         // Heartbeats must not wait, and nor must a group that is everywhere, whose followers are read.
         let may_wait = matches!(self.lane, Lane::Entries) && !self.node.hosts[self.group].is_everywhere;
-        let requests = if may_wait { with_fewer_empty(requests).left_stream() } else { requests.right_stream() };
+        let requests =
+            if may_wait { with_fewer_empty(requests).left_stream() } else { requests.right_stream() };
         let answers = requests.map(|request| client.append(request)).buffered(APPENDS_IN_FLIGHT).boxed();
         let until_failure = futures_util::stream::unfold(Some(answers), async |answers| {
             let mut answers = answers?;
@@ -174,12 +175,14 @@ mod tests {
         let (start, vote) = (Instant::now(), Vote::new_committed(1, 1));
         // When each request is made, and whether it has an entry. Its commit numbers it.
         let made = [(0, false), (2, true), (10, false), (12, false), (30, true), (40, false)];
-        let requests = futures_util::stream::iter((0..).zip(made)).then(|(index, (at_ms, has_entry))| async move {
-            tokio::time::sleep_until(start + Duration::from_millis(at_ms)).await;
-            let log_id = LogId::new(vote.leader_id, index);
-            let entries = Vec::from_iter(has_entry.then_some(Entry { log_id, payload: EntryPayload::Blank }));
-            AppendEntriesRequest { vote, prev_log_id: None, leader_commit: Some(log_id), entries }
-        });
+        let requests =
+            futures_util::stream::iter((0..).zip(made)).then(|(index, (at_ms, has_entry))| async move {
+                tokio::time::sleep_until(start + Duration::from_millis(at_ms)).await;
+                let log_id = LogId::new(vote.leader_id, index);
+                let entries =
+                    Vec::from_iter(has_entry.then_some(Entry { log_id, payload: EntryPayload::Blank }));
+                AppendEntriesRequest { vote, prev_log_id: None, leader_commit: Some(log_id), entries }
+            });
 
         let sent = with_fewer_empty(Box::pin(requests))
             .map(|request| (request.leader_commit.unwrap().index, start.elapsed().as_millis()));

@@ -139,7 +139,8 @@ impl TestDisk {
         Self::holding(seed, [])
     }
 
-    fn holding(seed: u64, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
+    /// A disk that has these files, by name and contents, durably.
+    pub fn holding(seed: u64, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Self {
         let mut state = State { seed, ..State::default() };
         for (name, bytes) in files {
             state.names.insert(name, state.files.len());
@@ -226,6 +227,12 @@ impl TestDisk {
         for byte in [visible, durable].into_iter().filter_map(|bytes| bytes.get_mut(position as usize)) {
             *byte ^= 1;
         }
+    }
+
+    /// What a file holds.
+    pub fn contents(&self, name: &str) -> Vec<u8> {
+        let state = self.state.lock();
+        state.files[state.names[name]].visible.clone()
     }
 
     /// Whether `needle` is in any name or file, removed ones too.
