@@ -91,6 +91,11 @@ impl StoreSetup {
         read_memo(&*self.disk, &self.key)
     }
 
+    /// Whether `disk` has a memo, readable or not.
+    pub fn has_memo(disk: &dyn Disk) -> bool {
+        disk.open(MEMO.name).is_ok()
+    }
+
     /// Whether `key` sealed the memo on `disk`. Where the keyring is damaged or gone, that tells which
     /// key is the folder's.
     pub fn opens_memo(disk: &dyn Disk, key: &MasterKey) -> bool {

@@ -1,4 +1,4 @@
-"""Three pheme processes that form one cluster, and the ways in which they fail."""
+"""Pheme processes that form one cluster, and the ways in which they fail."""
 
 import contextlib
 import http.client
@@ -6,57 +6,71 @@ import json
 import signal
 
 from .network import Cut, PeerProxy, Port
+from .relay import Relay
 from .server import Server
 from .waiting import DEADLINE_SECONDS, wait_until
-
-NODES = 3
 
 
 class Node(Server):
     """Keeps its addresses across restarts."""
 
-    def __init__(self, stack, folder, *flags):
+    def __init__(self, stack, folder, *flags, is_relayed):
         kafka, self.http, peer = (stack.enter_context(Port()).address for _ in range(3))
         self.proxy = stack.enter_context(PeerProxy(peer))
         folder.mkdir()
         listeners = ["--kafka", kafka, "--http", self.http, "--peer", peer]
+        if is_relayed:
+            self.relay = stack.enter_context(Relay())
+            self.relay.target = kafka
+            kafka = self.relay.address
+            listeners += ["--kafka-advertise", kafka]
+        self.advertised = kafka
         super().__init__(folder, *listeners, "--peer-advertise", self.proxy.address, *flags)
         stack.callback(self.kill)
 
-    def status(self):
+    def call(self, method, path):
         with contextlib.closing(
             http.client.HTTPConnection(self.http, timeout=DEADLINE_SECONDS)
         ) as connection:
-            connection.request("GET", "/v1/cluster")
-            return json.load(connection.getresponse())
+            connection.request(method, path)
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    def status(self):
+        """Waits while the node reopens its store, as it does to take over or to join again."""
+
+        def ask():
+            code, status = self.call("GET", "/v1/cluster")
+            return code == 200 and status
+
+        return wait_until(ask, "the node answers")
 
 
 def addresses(nodes):
-    return ",".join(node.address for node in nodes)
+    return ",".join(node.advertised for node in nodes)
 
 
 class Cluster:
-    """Closing `stack` ends it."""
+    """Closing `stack` ends it. With `is_relayed`, clients reach each node through its `relay`."""
 
-    def __init__(self, stack, folder):
+    def __init__(self, stack, folder, *flags, size=3, is_relayed=False):
         secret = folder / "secret"
         secret.touch(0o600)
         secret.write_text("5e" * 32)
-        flags = "--cluster-secret-file", secret
-        self.nodes = [Node(stack, folder / "1", *flags)]
-        for number in range(2, NODES + 1):
-            self.nodes.append(
-                Node(stack, folder / str(number), *flags, "--join", self.nodes[0].proxy.address)
-            )
+        flags = *flags, "--cluster-secret-file", secret
+        self.nodes = []
+        for number in range(size):
+            join = ["--join", self.nodes[0].proxy.address] if self.nodes else []
+            self.nodes.append(Node(stack, folder / str(number + 1), *flags, *join, is_relayed=is_relayed))
         self.address = addresses(self.nodes)
         self.wait_until_whole()
 
     def wait_until_whole(self):
-        """Every node sees three good copies of each group, and the leaders spread as they should be."""
+        """Every node sees a good copy of each group on each node, and the leaders where they should be."""
 
         def is_whole(group):
             good = [copy for copy in group["copies"] if copy["is_voter"] and copy["is_in_step"]]
-            return len(good) == NODES and group["leader"] == group["preferred_leader"]
+            return len(good) == len(self.nodes) and group["leader"] == group["preferred_leader"]
 
         def sees_all_whole(node):
             status = node.status()
@@ -84,7 +98,7 @@ class Cluster:
         def goes_on(other):
             status = other.status()
             up = {each["id"] for each in status["nodes"] if each["state"] == "up"}
-            return len(up) == NODES - 1 and all(group["leader"] in up for group in status["groups"])
+            return len(up) == len(self.nodes) - 1 and all(group["leader"] in up for group in status["groups"])
 
         wait_until(lambda: all(map(goes_on, self.others(node))), "the other nodes lead every group")
 

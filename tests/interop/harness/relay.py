@@ -1,4 +1,4 @@
-"""A loopback proxy: one address across the server's restarts, and a way to lose acknowledgements."""
+"""A loopback proxy: one address across restarts, and ways to lose acknowledgements or the route."""
 
 import contextlib
 import socket
@@ -20,7 +20,18 @@ class Relay(socketserver.ThreadingTCPServer):
         self.target = None
         # While true, a connection that carries a Produce request gets no more replies.
         self.loses_acknowledgements = False
+        self.clients = set()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    @contextlib.contextmanager
+    def broken(self):
+        """Ends every connection, and each new one."""
+        target, self.target = self.target, None
+        for client in list(self.clients):
+            with contextlib.suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+        yield
+        self.target = target
 
     def __exit__(self, *_):
         self.shutdown()
@@ -32,6 +43,7 @@ class Connection(socketserver.StreamRequestHandler):
     muted = False
 
     def handle(self):
+        self.server.clients.add(self.request)
         if not (target := self.server.target):
             return
         with contextlib.suppress(OSError), wire.connect(target) as upstream:
