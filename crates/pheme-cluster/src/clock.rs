@@ -9,10 +9,15 @@ use pheme_storage::Timestamp;
 pub struct Clock(Arc<dyn Fn() -> Timestamp + Send + Sync>);
 
 impl Clock {
+    /// A clock that reads whatever `now` returns.
+    pub fn new(now: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+        Self(Arc::new(now))
+    }
+
     /// A clock that reads `start` now and then follows Tokio's time, which a test can pause and advance.
     pub fn starting_at(start: Timestamp) -> Self {
         let started = tokio::time::Instant::now();
-        Self(Arc::new(move || Timestamp(start.0 + started.elapsed().as_millis() as i64)))
+        Self::new(move || Timestamp(start.0 + started.elapsed().as_millis() as i64))
     }
 
     /// The time now.
