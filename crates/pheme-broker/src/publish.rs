@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use pheme_cluster::{Clock, Pending, Term, Unavailable};
+use pheme_cluster::{Clock, Group, Pending, Term, Unavailable};
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::batch::{self, BatchError, Checked, Header, Rules};
@@ -16,7 +16,7 @@ use crate::limits::{IN_FLIGHT_MAX_BYTES, IN_FLIGHT_OVERHEAD_BYTES, UNSURE_STARTS
 use crate::partition::Refusal;
 use crate::schedule::limits::SHARD_MAX_HELD;
 use crate::schedule::{self, TimingError};
-use crate::shard::{Action, Append, ShardCommand, ShardReply};
+use crate::shard::{Action, Append, Shard, ShardCommand, ShardReply};
 use crate::{Broker, Offset, Once, OnceError, Partition, Timestamp, Topic};
 
 /// The identity of an idempotent producer. None is given out twice.
@@ -242,7 +242,7 @@ impl Broker {
     }
 
     pub(crate) fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), PublishError> {
-        if !self.core.cluster.store().has_room() {
+        if !self.core.has_room(self.core.shards.of(partition)) {
             return Err(PublishError::DiskFull);
         }
         let wanted = topic.config.min_copies;
@@ -265,6 +265,11 @@ pub(crate) struct Queued {
 }
 
 impl Core {
+    /// Whether this node's disk, and those of a majority of the shard's copies, can take more records.
+    pub(crate) fn has_room(&self, shard: &Group<Shard>) -> bool {
+        self.cluster.store().has_room() && !shard.lacks_room()
+    }
+
     /// Waits while the disk is behind. The permit is to be held until these bytes are applied.
     pub(crate) async fn wait_for_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Unavailable> {
         let bytes = (bytes + IN_FLIGHT_OVERHEAD_BYTES).min(IN_FLIGHT_MAX_BYTES);

@@ -180,8 +180,8 @@ impl Releaser<'_> {
 
         let mut budget = Some(self.core.wait_for_room(bytes).await?);
         // A release writes the message again, so on a full disk it waits as writers do.
-        self.core.cluster.store().has_room().then_some(()).ok_or(Unavailable)?;
         let shard = self.core.shards.of(partition);
+        self.core.has_room(shard).then_some(()).ok_or(Unavailable)?;
         let propose = |(release, batch): (Release, Bytes)| {
             shard.propose_with(
                 &Action::from(Change::Release(release)).into(),

@@ -8,6 +8,7 @@
 //! seed replays step for step; elsewhere its runs drift apart.
 
 mod catching_up;
+mod delays;
 mod disks;
 mod failover;
 mod load;
@@ -19,6 +20,9 @@ mod strangers;
 #[expect(dead_code, reason = "the log's tests use the rest")]
 #[path = "../log/support.rs"]
 mod support;
+#[expect(dead_code, reason = "the log's tests use the rest")]
+#[path = "../log/timed.rs"]
+mod timed;
 mod topics;
 mod two_copies;
 mod two_nodes;
