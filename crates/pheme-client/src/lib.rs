@@ -24,4 +24,5 @@ pub use address::{Address, AddressError};
 pub use client::Client;
 pub use credentials::{Credentials, Tls};
 pub use error::Error;
+pub use groups::Member;
 pub use messages::Reader;

@@ -1,1 +1,0 @@
-//! The client's calls for consumer groups.
