@@ -123,6 +123,11 @@ impl Broker {
         Ok(Self { core, tasks, groups })
     }
 
+    /// A handle for a background task. It does not keep the broker running.
+    pub(crate) fn for_task(core: &Arc<Core>, groups: &Arc<Groups>) -> Self {
+        Self { core: core.clone(), tasks: Arc::default(), groups: groups.clone() }
+    }
+
     /// Takes a checkpoint, so that the next start replays nothing, and stops.
     pub async fn close(&self) -> Result<(), StorageError> {
         self.groups.stop();
