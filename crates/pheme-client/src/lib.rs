@@ -19,6 +19,7 @@ mod queues;
 mod request;
 mod schedule;
 mod topics;
+mod worker;
 
 pub use address::{Address, AddressError};
 pub use client::Client;
@@ -26,3 +27,5 @@ pub use credentials::{Credentials, Tls};
 pub use error::Error;
 pub use groups::Member;
 pub use messages::Reader;
+pub use queues::WorkQueue;
+pub use worker::{Failure, Worker};
