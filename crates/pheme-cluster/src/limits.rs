@@ -37,6 +37,8 @@ pub(crate) const CATCH_UP_READ_BYTES: usize = 2 * MIB;
 
 /// The largest message, which is a group's snapshot. Only a peer that proved the secret can send one.
 pub(crate) const MESSAGE_MAX_BYTES: usize = 1024 * MIB;
+/// About how much one system call reads or writes.
+pub(crate) const SOCKET_BUFFER_BYTES: usize = 256 << 10;
 /// Connections that have not yet proved the secret. Past this, the oldest is dropped.
 pub(crate) const HANDSHAKES_MAX: usize = 64;
 /// For connecting and for calls that wait for no disk.

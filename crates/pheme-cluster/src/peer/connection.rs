@@ -6,20 +6,16 @@ use std::sync::{Arc, OnceLock};
 use pheme_storage::MasterKey;
 use rustls::pki_types::ServerName;
 use tokio::io::{BufReader, ReadHalf, WriteHalf};
-use tokio_rustls::TlsStream;
 
+use super::accepted::Accepted;
 use super::frame::{Frame, Reader, Writer, decode};
 use super::messages::{Hello, PROTOCOL_VERSION};
 use super::tls::Tls;
 use super::{Network, Socket};
 use crate::PeerOptions;
-use crate::limits::QUICK_CALL_TIMEOUT;
+use crate::limits::{QUICK_CALL_TIMEOUT, SOCKET_BUFFER_BYTES};
 
-/// rustls makes a system call for each 16 KiB record unless it is given room. Its unbuffered interface
-/// would spare a copy in reading, and add one in writing.
-const SOCKET_BUFFER_BYTES: usize = 256 << 10;
-
-type Secured = TlsStream<BufReader<Box<dyn Socket>>>;
+type Secured = Box<dyn Socket>;
 
 /// Makes and takes connections.
 pub(crate) struct Transport {
@@ -52,26 +48,26 @@ impl Transport {
 
     pub(super) async fn connect(&self, address: &str) -> io::Result<Connection> {
         self.greet(async {
+            // Without room, rustls makes a system call for each record.
             let socket = BufReader::with_capacity(SOCKET_BUFFER_BYTES, self.network.connect(address).await?);
             let name = ServerName::IpAddress(std::net::Ipv4Addr::LOCALHOST.into());
-            Ok(self.tls().connector.connect(name, socket).await?.into())
+            let mut stream = self.tls().connector.connect(name, socket).await?;
+            stream.get_mut().1.set_buffer_limit(Some(SOCKET_BUFFER_BYTES));
+            Ok(Box::new(stream) as Secured)
         })
         .await
     }
 
     pub(super) async fn accept(&self, socket: Box<dyn Socket>) -> io::Result<Connection> {
-        let socket = BufReader::with_capacity(SOCKET_BUFFER_BYTES, socket);
-        self.greet(async { Ok(self.tls().acceptor.accept(socket).await?.into()) }).await
+        self.greet(async {
+            Ok(Box::new(Accepted::handshake(self.tls().server.clone(), socket).await?) as Secured)
+        })
+        .await
     }
 
     async fn greet(&self, secured: impl Future<Output = io::Result<Secured>>) -> io::Result<Connection> {
         let greeting = async {
-            let mut stream = secured.await?;
-            match &mut stream {
-                TlsStream::Client(stream) => stream.get_mut().1.set_buffer_limit(Some(SOCKET_BUFFER_BYTES)),
-                TlsStream::Server(stream) => stream.get_mut().1.set_buffer_limit(Some(SOCKET_BUFFER_BYTES)),
-            }
-            let (reading, writing) = tokio::io::split(stream);
+            let (reading, writing) = tokio::io::split(secured.await?);
             let (mut reader, mut writer) = (Reader(reading), Writer(writing));
             writer.send(&[Frame::new(PROTOCOL_VERSION, &self.hello)]).await?;
             match reader.next().await? {

@@ -1,6 +1,7 @@
 //! How nodes talk: calls and answers, many at once, over TLS connections on which both ends have
 //! proved the cluster's secret.
 
+mod accepted;
 mod connection;
 mod frame;
 mod link;

@@ -20,11 +20,11 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error, ServerConfig,
     SignatureScheme,
 };
-use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_rustls::TlsConnector;
 
 pub(super) struct Tls {
     pub(super) connector: TlsConnector,
-    pub(super) acceptor: TlsAcceptor,
+    pub(super) server: Arc<ServerConfig>,
 }
 
 impl Tls {
@@ -56,7 +56,7 @@ impl Tls {
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(identity)));
         server.send_tls13_tickets = 0;
-        Ok(Self { connector: Arc::new(client).into(), acceptor: Arc::new(server).into() })
+        Ok(Self { connector: Arc::new(client).into(), server: Arc::new(server) })
     }
 }
 
