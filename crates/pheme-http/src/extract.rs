@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use axum::extract::{self, FromRequest, FromRequestParts, Request};
+use axum::http::header::CONTENT_ENCODING;
 use axum::http::request::Parts;
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
@@ -76,6 +77,9 @@ impl<const MAX_BYTES: usize> FromRequest<Status> for Change<Raw, MAX_BYTES> {
         let (mut head, body) = request.into_parts();
         // No body is read before the login.
         let caller = Caller::from_request_parts(&mut head, status).await?;
+        if head.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            return Err(Problem::invalid("a body is taken as it is; send it without a Content-Encoding"));
+        }
         let (bytes, _share) = body::read(body, MAX_BYTES).await?;
         let once = once(&caller, &head, &bytes)?;
         Ok(Self { caller, body: Raw { head, bytes }, once, _share })

@@ -1,8 +1,14 @@
 //! The API as an HTTP client sees it, against nodes in this process.
 
 mod accounts;
+mod cluster;
 mod groups;
+mod idempotency;
+mod publishing;
 mod queues;
+mod reading;
+mod requests;
 mod schedule;
 mod support;
+mod tail;
 mod topics;

@@ -2,12 +2,14 @@
 
 mod call;
 mod cluster;
+mod data;
 mod node;
 
 use std::time::Duration;
 
 pub(crate) use call::{Answer, Call};
 pub(crate) use cluster::TestCluster;
+pub(crate) use data::{on_topic, values};
 pub(crate) use node::TestNode;
 use tokio::time::{sleep, timeout};
 
