@@ -39,6 +39,8 @@ pub struct Node {
     pub state: NodeState,
     /// Whether it is being removed.
     pub is_leaving: bool,
+    /// Whether leaders are kept off it.
+    pub is_drained: bool,
     /// Where peers reach it.
     pub peer: String,
     /// Where clients reach it, by protocol.
@@ -105,6 +107,6 @@ pub enum NewNode {
 /// The answer to a change of the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ChangedNode {
-    /// The node that was added, is being removed, or is left behind by a takeover.
+    /// The node that was added, is being removed, was drained or undrained, or is left behind by a takeover.
     pub node: i32,
 }

@@ -21,6 +21,7 @@ pub(crate) fn routes() -> Routes {
         .with(routes!(show))
         .with(routes!(add))
         .with(routes!(remove))
+        .with(routes!(drain, undrain))
         .with(routes!(take_over))
 }
 
@@ -64,6 +65,35 @@ async fn remove(
 ) -> Result<impl IntoResponse, Problem> {
     let removing = async { Ok(caller.broker.cluster().remove(&node).await?) };
     Ok((StatusCode::ACCEPTED, manage(&caller, once, removing).await?))
+}
+
+/// Keep leaders off a node, which keeps its copies
+#[utoipa::path(
+    put,
+    path = "/v1/cluster/nodes/{node}/drain",
+    responses((status = ACCEPTED, description = "Its leaders move in the background", body = ChangedNode))
+)]
+async fn drain(Path(node): Path<String>, change: Change) -> Result<impl IntoResponse, Problem> {
+    set_drained(&node, true, change).await
+}
+
+/// Let a drained node lead again
+#[utoipa::path(
+    delete,
+    path = "/v1/cluster/nodes/{node}/drain",
+    responses((status = ACCEPTED, description = "It gets its leaders back in the background", body = ChangedNode))
+)]
+async fn undrain(Path(node): Path<String>, change: Change) -> Result<impl IntoResponse, Problem> {
+    set_drained(&node, false, change).await
+}
+
+async fn set_drained(
+    node: &str,
+    is_drained: bool,
+    Change { caller, once, .. }: Change,
+) -> Result<(StatusCode, Json<ChangedNode>), Problem> {
+    let setting = async { Ok(caller.broker.cluster().drain(node, is_drained).await?) };
+    Ok((StatusCode::ACCEPTED, manage(&caller, once, setting).await?))
 }
 
 /// Go on without the other node of two

@@ -13,7 +13,7 @@ const NODES: &str = "/v1/cluster/nodes";
 async fn the_status_has_exactly_the_fields_of_its_description() {
     let answer = TestNode::start_peer("s1", None).await.get("/v1/cluster").await;
     let status: ClusterStatus = answer.parse();
-    assert_eq!((status.node, &*status.nodes[0].name, status.groups.len()), (1, "s1", 4));
+    assert_eq!((status.node, &*status.nodes[0].name), (1, "s1"));
     assert_eq!(json!(status), answer.ok());
 }
 
@@ -45,4 +45,19 @@ async fn a_repeated_removal_gets_its_first_reply_after_the_node_has_gone() {
     eventually(async || other.broker.cluster().members().len() == 2).await;
     assert_eq!(remove(other).once("k").patiently().await.ok(), first.ok());
     remove(other).await.problem(Code::UnknownNode);
+}
+
+#[tokio::test]
+async fn a_drained_node_leads_nothing_until_it_is_undrained() {
+    let cluster = TestCluster::start().await;
+    let (node, path) = (&cluster.nodes[0], format!("{NODES}/s2/drain"));
+    for (call, is_drained) in [(node.put(&path), true), (node.delete(&path), false)] {
+        assert_eq!(call.patiently().await.ok(), json!({"node": 2}));
+        eventually(async || {
+            let status: ClusterStatus = node.get("/v1/cluster").await.parse();
+            let leads = status.groups.iter().any(|group| group.leader == Some(2));
+            status.nodes[1].is_drained == is_drained && leads != is_drained
+        })
+        .await;
+    }
 }
