@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use pheme_broker::NodeId;
 use pheme_broker::batch::Compression;
+use pheme_broker::{NodeId, PublishError};
 
-use crate::load::Load;
+use crate::load::{Load, TOPIC};
 use crate::support::{Stream, batch_of, files};
 use crate::world::{World, now};
 
@@ -25,7 +25,7 @@ fn a_slow_disk_holds_up_neither_writes_nor_heartbeats_and_loses_nothing() {
 
     for partition in 0..3 {
         let (began, batch) = (now(), batch_of(Compression::None, None, &[(0, "timed", None)]));
-        let send = async move |broker| Stream::of(&broker, crate::load::TOPIC, partition).send(batch).await;
+        let send = async move |broker| Stream::of(&broker, TOPIC, partition).send(batch).await;
         world.on(1, send).unwrap();
         assert!(now() - began < SYNC_TIME, "a write took {:?}", now() - began);
     }
@@ -55,10 +55,9 @@ fn leave_free(world: &World, machine: usize, bytes: u64) {
     disk.set_capacity(files(&disk, "").iter().map(|(_, size)| size).sum::<u64>() + bytes);
 }
 
-/// Returns whether the record was taken.
-fn write(world: &mut World) -> bool {
+fn write(world: &mut World) -> Result<(), PublishError> {
     let batch = batch_of(Compression::None, None, &[(0, "key", Some(&"v".repeat(VALUE_BYTES)))]);
-    world.on_stream(1, "bulk", async |stream| stream.send(batch).await).is_ok()
+    world.on_stream(1, "bulk", async |stream| stream.send(batch).await).map(drop)
 }
 
 #[test]
@@ -72,7 +71,7 @@ fn a_node_with_a_full_disk_hands_on_its_leaders_falls_behind_and_recovers() {
         groups.iter().all(|group| group.leader.is_some_and(|leader| leader != NodeId(3)))
     });
     // More than it has free.
-    assert!((0..RECORDS).all(|_| write(&mut world)));
+    assert!((0..RECORDS).all(|_| write(&mut world).is_ok()));
     world.pass(Duration::from_secs(3));
 
     let status = world.status(3).expect("it is up");
@@ -86,14 +85,16 @@ fn a_node_with_a_full_disk_hands_on_its_leaders_falls_behind_and_recovers() {
 }
 
 #[test]
-fn deleting_a_topic_frees_a_cluster_whose_disks_are_all_full() {
-    let mut world = with_bulk_topic();
-    (1..=3).for_each(|machine| leave_free(&world, machine, RESERVE_BYTES * 3 / 2));
-    world.until("writes are refused", |world| !write(world));
+fn a_majority_of_full_disks_refuses_records_until_a_topic_is_deleted() {
+    for full in [&[1, 2, 3][..], &[2, 3]] {
+        let mut world = with_bulk_topic();
+        full.iter().for_each(|&machine| leave_free(&world, machine, RESERVE_BYTES * 3 / 2));
+        world.until("writes are refused", |world| write(world) == Err(PublishError::DiskFull));
 
-    world.on_stream(1, "bulk", async |stream| stream.broker.delete_topic(stream.topic.id).await).unwrap();
+        world.on_stream(1, "bulk", async |stream| stream.broker.delete_topic(stream.topic.id).await).unwrap();
 
-    world.on(1, async |broker| drop(Stream::create(&broker, "bulk", &[]).await));
-    world.until("writes are taken", write);
-    world.settle(&[1, 2, 3]);
+        world.on(1, async |broker| drop(Stream::create(&broker, "bulk", &[]).await));
+        world.until("writes are taken", |world| write(world).is_ok());
+        world.settle(&[1, 2, 3]);
+    }
 }
