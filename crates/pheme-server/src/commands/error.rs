@@ -31,6 +31,20 @@ pub(crate) enum CommandError {
 }
 
 impl CommandError {
+    /// The same kind of failure, in other words.
+    pub(super) fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> Self {
+        let (Self::Usage(text)
+        | Self::NoAnswer(text)
+        | Self::Refused(text)
+        | Self::Unavailable(text)
+        | Self::LocalNodeEnded { how: text, .. }
+        | Self::Denied(text)
+        | Self::NotFound(text)
+        | Self::Local(text)) = &mut self;
+        *text = reword(text);
+        self
+    }
+
     /// Scripts act on these numbers; `docs/command-line.md` lists them.
     pub(crate) fn status(&self) -> u8 {
         match self {

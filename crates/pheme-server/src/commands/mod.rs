@@ -2,13 +2,22 @@
 
 mod accounts;
 mod cluster;
+mod completions;
+mod consume;
 mod credentials;
+mod ending;
 mod error;
 mod groups;
+mod limits;
+mod lines;
 mod output;
+mod produce;
 mod queues;
 mod schedule;
+mod shell;
 mod target;
+mod topics;
+mod values;
 
 use clap::Subcommand;
 
@@ -18,6 +27,14 @@ use crate::failure::Failure;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum ClientCommand {
+    /// Publish messages from standard input or a file
+    Produce(produce::Options),
+    /// Print a topic's messages
+    Consume(consume::Options),
+    /// Publish and subscribe interactively, as a named client
+    Shell(shell::Options),
+    /// List, show, create and delete topics
+    Topic(topics::Options),
     #[command(flatten)]
     Groups(groups::Command),
     #[command(flatten)]
@@ -27,17 +44,24 @@ pub(crate) enum ClientCommand {
     #[command(flatten)]
     Accounts(accounts::Command),
     /// Look at a cluster, change its nodes, or run one on this machine
-    #[command(subcommand)]
+    #[command(subcommand, after_help = cluster::EXAMPLES)]
     Cluster(cluster::Command),
+    /// Print the script that completes these commands in bash, zsh, fish and others
+    Completions(completions::Options),
 }
 
 pub(crate) async fn run(command: ClientCommand) -> Result<(), Failure> {
     match command {
+        ClientCommand::Produce(options) => produce::run(options).await?,
+        ClientCommand::Consume(options) => consume::run(options).await?,
+        ClientCommand::Shell(options) => shell::run(options).await?,
+        ClientCommand::Topic(options) => topics::run(options).await?,
         ClientCommand::Groups(command) => groups::run(command).await?,
         ClientCommand::Queues(command) => queues::run(command).await?,
         ClientCommand::Schedule(command) => schedule::run(command).await?,
         ClientCommand::Accounts(command) => accounts::run(command).await?,
         ClientCommand::Cluster(command) => cluster::run(command).await?,
+        ClientCommand::Completions(options) => completions::run(&options),
     }
     Ok(())
 }

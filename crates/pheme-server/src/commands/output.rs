@@ -27,6 +27,11 @@ pub(super) fn harmless(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
+/// "1 partition", "2 partitions".
+pub(super) fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Columns under their headings. Cells are made harmless, and an empty one shows as a dash.
 pub(super) fn table<const COLUMNS: usize>(
     headings: [&str; COLUMNS],

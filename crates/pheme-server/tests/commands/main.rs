@@ -1,10 +1,16 @@
 //! The client commands and the Rust client, against real servers.
 
 mod accounts;
+mod client;
+mod consume;
 mod groups;
+mod produce;
 mod queues;
 mod run;
 mod schedule;
+mod shell;
 #[path = "../serve/support/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the tests of `pheme serve` use the rest")]
 mod support;
+mod terminal;
+mod topics;

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{BINARY, Exit, Home, Server, eventually};
 
-const LINE_TIMEOUT: Duration = Duration::from_secs(60);
+pub(crate) const LINE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Home {
     /// `pheme` with these words, which are separated by spaces, aimed at `server`.
@@ -116,6 +116,10 @@ impl Running {
     pub(crate) fn finish(&mut self) -> Exit {
         self.child.stdin = None;
         self.wait()
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     pub(crate) fn wait(&mut self) -> Exit {

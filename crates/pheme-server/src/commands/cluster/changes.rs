@@ -9,19 +9,30 @@ use tokio::time::sleep;
 
 use super::CommandError;
 
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a command waits on without any sign that its change is under way.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Has the node at this HTTP or peer address join, and tells whether it is new to the cluster.
 pub(crate) async fn add(client: &Client, node: &Address) -> Result<(ChangedNode, bool), CommandError> {
     let cluster = client.cluster().await?;
-    let added = match client.add_node(&NewNode::Http(node.host_and_port())).await {
-        // What does not answer HTTP is taken for a peer port.
-        Err(error) if error.code() == Some(Code::NodeUnreachable) => {
-            client.add_node(&NewNode::Peer(node.host_and_port())).await?
+    let address = node.host_and_port();
+    // The cluster can ask neither a member, which may want a login, nor a listener with TLS.
+    let new = match cluster.nodes.iter().find(|member| member.clients.get("http") == Some(&address)) {
+        Some(member) => NewNode::Peer(member.peer.clone()),
+        None if node.is_tls() => {
+            let fresh = client.at([node])?.without_credentials().cluster().await?;
+            let own = fresh.nodes.into_iter().find(|own| own.id == fresh.node);
+            NewNode::Peer(own.map(|own| own.peer).unwrap_or_default())
         }
-        outcome => outcome?,
+        None => NewNode::Http(address.clone()),
+    };
+    let added = match (client.add_node(&new).await, new) {
+        // What does not answer HTTP is taken for a peer port.
+        (Err(error), NewNode::Http(_)) if error.code() == Some(Code::NodeUnreachable) => {
+            client.add_node(&NewNode::Peer(address)).await?
+        }
+        (outcome, _) => outcome?,
     };
     let is_new = cluster.nodes.iter().all(|member| member.id != added.node);
     Ok((added, is_new))

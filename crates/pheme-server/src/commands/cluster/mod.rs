@@ -12,6 +12,12 @@ use pheme_client::{Address, Client};
 use super::{CommandError, Target, output};
 use crate::failure::Failure;
 
+pub(super) const EXAMPLES: &str = "Examples:
+  pheme cluster local --nodes 3
+  pheme cluster status --server 10.0.0.1:8080,10.0.0.2:8080
+  pheme cluster add 10.0.0.3:7070
+  pheme cluster remove node3";
+
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Show the nodes, and each shard's leader, copies and lag
@@ -23,7 +29,7 @@ pub(crate) enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Drain a node, or drop a dead one, and wait until it is gone
+    /// Move a node's copies to the others, or drop a dead one, and wait until it is gone
     Remove {
         /// The node's id, name or peer address
         #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]

@@ -1,0 +1,178 @@
+//! Finding the cluster, and changing its hosts.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use pheme_client::api::Code;
+use pheme_client::api::cluster::{ClusterStatus, Node, NodeState};
+use pheme_client::{Address, Client, Error};
+use tokio::time::{sleep, timeout};
+
+use super::syntax::Item;
+use super::wording::listed;
+use crate::commands::cluster::changes::{self, POLL_INTERVAL};
+use crate::commands::limits::SETTLE_TIMEOUT;
+use crate::commands::{CommandError, Target, output};
+
+const HOSTS_FILE: &str = "hosts";
+
+/// A file in the folder that this user's shells share, which is made if need be.
+pub(super) fn shared_file(name: &str) -> io::Result<PathBuf> {
+    let folder =
+        dirs::config_dir().ok_or_else(|| io::Error::other("this user has no configuration folder"))?;
+    let folder = folder.join("pheme/shell");
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    Ok(folder.join(name))
+}
+
+/// The addresses that the last `add` or `delete` of any shell left.
+pub(super) fn remembered() -> Vec<Address> {
+    let text = shared_file(HOSTS_FILE).and_then(fs::read_to_string).unwrap_or_default();
+    text.lines().filter_map(|line| line.parse().ok()).collect()
+}
+
+fn remember(addresses: &[Address]) -> io::Result<()> {
+    // Other shells read it at any moment.
+    let draft = shared_file(&format!("{HOSTS_FILE}.{}", std::process::id()))?;
+    fs::write(&draft, addresses.iter().map(|address| format!("{address}\n")).collect::<String>())?;
+    fs::rename(draft, shared_file(HOSTS_FILE)?)
+}
+
+/// A running server that `add` names.
+pub(super) struct Host {
+    name: String,
+    address: Address,
+    pub(super) client: Client,
+    status: ClusterStatus,
+    has_topics: bool,
+}
+
+/// Asks each host who it is, before anything is changed. `known` gives the scheme and the TLS settings.
+pub(super) async fn meet(target: &Target, known: &Client, items: &[Item]) -> Result<Vec<Host>, CommandError> {
+    let mut hosts: Vec<Host> = Vec::new();
+    for item in items {
+        let (name, ip, port) =
+            (item.text("name"), item.text("ip").trim_matches(['[', ']']), item.text("port"));
+        let place = if ip.contains(':') { format!("[{ip}]:{port}") } else { format!("{ip}:{port}") };
+        let address = known.addresses()[0].sibling(&place).map_err(|_| {
+            CommandError::Usage(
+                "ip takes a host name or an IP address, and port a number from 1 to 65535".to_owned(),
+            )
+        })?;
+        let mut client = known.at([&address])?.without_credentials();
+        let status = match client.cluster().await {
+            Err(error) if error.code() == Some(Code::LoginRequired) => {
+                client = target.login.apply(client).await?;
+                client.cluster().await?
+            }
+            Err(error @ Error::NoAnswer { .. }) => {
+                return Err(CommandError::NoAnswer(format!(
+                    "{error}; give the port that {name} printed at its start"
+                )));
+            }
+            status => status?,
+        };
+        let own_name = status.nodes.iter().find(|node| node.id == status.node).map_or("", |node| &node.name);
+        if own_name != name {
+            let found =
+                if own_name.is_empty() { "has no name".to_owned() } else { format!("is called {own_name}") };
+            return Err(CommandError::Refused(format!(
+                "the host at {place} {found}; a host is named by `pheme serve --name {name}`"
+            )));
+        }
+        for other in &hosts {
+            check_unique(name, &status, &other.status)?;
+        }
+        let has_topics = client.topics().await.is_ok_and(|topics| !topics.is_empty());
+        hosts.push(Host { name: name.to_owned(), address, client, status, has_topics });
+    }
+    Ok(hosts)
+}
+
+/// Refuses the host whose status is `own` if `cluster` has another of its name.
+fn check_unique(name: &str, own: &ClusterStatus, cluster: &ClusterStatus) -> Result<(), CommandError> {
+    if own.cluster != cluster.cluster && cluster.nodes.iter().any(|node| node.name == name) {
+        return Err(CommandError::Refused(format!(
+            "another host is called {name}; each needs a name of its own"
+        )));
+    }
+    Ok(())
+}
+
+/// The host that the others join. Only a fresh one can join, so it is the one with the most to lose.
+pub(super) fn founder(hosts: &[Host]) -> &Host {
+    let founder = hosts.iter().rev().max_by_key(|host| (host.status.nodes.len(), host.has_topics));
+    founder.expect("`add` names at least one host")
+}
+
+pub(super) async fn add(client: &Client, hosts: &[Host]) -> Result<(), CommandError> {
+    let cluster = client.cluster().await?;
+    hosts.iter().try_for_each(|host| check_unique(&host.name, &host.status, &cluster))?;
+    let mut outcome = Ok(());
+    for host in hosts.iter().filter(|host| host.status.cluster != cluster.cluster) {
+        outcome = changes::add(client, &host.address).await.map(drop);
+        if let Err(error) = outcome {
+            outcome = Err(error.reworded(|cause| format!("cannot add {}: {cause}", host.name)));
+            break;
+        }
+    }
+    outcome.and(settle(client).await)
+}
+
+pub(super) async fn delete(client: &Client, name: &str) -> Result<(), CommandError> {
+    let cluster = client.cluster().await?;
+    if !cluster.nodes.iter().any(|node| node.name == name) {
+        let names = listed(cluster.nodes.iter().map(|node| &node.name).filter(|name| !name.is_empty()));
+        return Err(CommandError::NotFound(format!("there is no host {name}; the named hosts are: {names}")));
+    }
+    // The host that goes may be the only one that this shell has asked so far.
+    client.set_addresses(addresses(client, cluster.nodes.iter()))?;
+    let removed = changes::remove(client, name, |_| ()).await?;
+    client.set_addresses(addresses(client, cluster.nodes.iter().filter(|node| node.id != removed.node)))?;
+    settle(client).await
+}
+
+/// Waits until each partition is led where it will stay, and tells later shells where the hosts are.
+async fn settle(client: &Client) -> Result<(), CommandError> {
+    let is_settled = |status: &ClusterStatus| {
+        let is_spread =
+            status.is_settled && status.groups.iter().all(|group| group.leader == group.preferred_leader);
+        is_spread || status.nodes.iter().any(|node| node.state == NodeState::Down)
+    };
+    let settled = async {
+        // Each host must have heard of it, since any may be the next to answer.
+        loop {
+            client.set_addresses(addresses(client, client.cluster().await?.nodes.iter()))?;
+            let mut is_known_to_all = true;
+            for address in client.addresses() {
+                match client.at([address])?.with_patience(Duration::ZERO).cluster().await {
+                    Ok(status) => is_known_to_all &= is_settled(&status),
+                    Err(error) => is_known_to_all &= !matches!(error, Error::Unavailable(_)),
+                }
+            }
+            if is_known_to_all {
+                return Ok::<_, Error>(());
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    match timeout(SETTLE_TIMEOUT, settled).await {
+        Ok(outcome) => outcome?,
+        Err(_) => output::note("partitions are still moving between the hosts, in the background"),
+    }
+    remember(&client.addresses()).map_err(|error| {
+        CommandError::Local(format!("cannot note the hosts for later shells ({error}); give those --server"))
+    })
+}
+
+/// Where these nodes are, as far as they can be reached from here.
+fn addresses<'a>(client: &Client, nodes: impl Iterator<Item = &'a Node>) -> Vec<Address> {
+    let known = client.addresses();
+    let is_here = known.iter().any(Address::is_loopback);
+    let advertised = nodes.filter_map(|node| known[0].sibling(node.clients.get("http")?).ok());
+    let usable: Vec<_> = advertised.filter(|address| is_here || !address.is_loopback()).collect();
+    if usable.is_empty() { known } else { usable }
+}
