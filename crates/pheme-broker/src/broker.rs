@@ -65,7 +65,6 @@ pub(crate) struct Core {
     pub(crate) catalog: Group<Catalog>,
     pub(crate) shards: Shards,
     pub(crate) access: access::Runtime,
-    pub(crate) assigned: assigned::Runtime,
     pub(crate) queues: queue::Runtime,
     pub(crate) stage_budget: Arc<schedule::StageBudget>,
     /// Held while the catalog's changes are carried to the shards.
@@ -92,7 +91,6 @@ impl Broker {
         let access = access::Runtime::new(&catalog.machine().accounts, &options);
         let core = Arc::new(Core {
             access,
-            assigned: assigned::Runtime::default(),
             queues: queue::Runtime::default(),
             stage_budget: Arc::default(),
             cluster,
@@ -116,7 +114,7 @@ impl Broker {
         let groups = Arc::new(Groups::start(core.shards.clone()));
         schedule::start(&core, &mut tasks);
         access::start(&core, &mut tasks);
-        assigned::start(&core, &groups, &mut tasks);
+        assigned::start(&core, &mut tasks);
         queue::start(&core, &groups, &mut tasks);
         let tasks = Arc::new(Mutex::new(tasks));
         remote::answer_peers(&core, &groups);

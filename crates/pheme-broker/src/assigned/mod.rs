@@ -1,57 +1,31 @@
 //! Groups whose partitions the server assigns.
+//!
+//! Members and their partitions are part of the replicated state of the group's shard, so a change of
+//! members, the new assignment and the check of who may commit are each one step. The shard's leader, the
+//! group's *coordinator*, alone knows when each member was last heard from.
+//!
+//! Committed offsets are those of Kafka's [groups](crate::group), but only one kind has members at a time.
+//! The calls, all on [`Broker`](crate::Broker), work on any node.
 
-use std::sync::Arc;
+pub mod assignor;
+mod coordinator;
+mod error;
+pub mod limits;
+mod membership;
+mod offsets;
+mod poll;
+mod records;
+mod report;
+mod roster;
+mod sessions;
+mod store;
 
-use bytes::Bytes;
-use pheme_cluster::Step;
-use serde::{Deserialize, Serialize};
-use tokio::task::JoinSet;
-
-use crate::TopicId;
-use crate::broker::Core;
-use crate::group::Groups;
-use crate::shard::Shard;
-
-#[derive(prost::Message)]
-pub(crate) struct AssignedCommand {}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct AssignedReply;
-
-#[derive(prost::Message)]
-pub(crate) struct AssignedSnapshot {}
-
-#[derive(Clone, Default)]
-pub(crate) struct AssignedStore {}
-
-impl AssignedStore {
-    pub(crate) fn snapshot(&self) -> AssignedSnapshot {
-        AssignedSnapshot {}
-    }
-
-    pub(crate) fn restore(&mut self, _: AssignedSnapshot) {}
-
-    pub(crate) fn forget_topic(&mut self, _: TopicId) {}
-}
-
-impl Shard {
-    pub(crate) fn change_assigned(&mut self, _: Step, _: AssignedCommand) -> AssignedReply {
-        AssignedReply
-    }
-}
-
-/// What this node keeps outside the replicated state.
-#[derive(Default)]
-pub(crate) struct Runtime {}
-
-/// A call from another node.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Question;
-
-pub(crate) async fn answer(_: &Arc<Core>, _: &Groups, _: Question) -> Option<Bytes> {
-    None
-}
-
-pub(crate) fn start(core: &Arc<Core>, _: &Arc<Groups>, _: &mut JoinSet<()>) {
-    let _ = &core.assigned;
-}
+pub(crate) use coordinator::{Question, answer};
+pub use error::AssignedError;
+pub use membership::{Assignment, Caller, Joining, Share, Start};
+pub use offsets::{Destination, Move, Position};
+pub use poll::{Poll, Polled};
+pub(crate) use records::{AssignedCommand, AssignedReply, AssignedSnapshot};
+pub use report::{GroupReport, MemberReport, Occupancy, Progress};
+pub(crate) use sessions::start;
+pub(crate) use store::AssignedStore;

@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use pheme_cluster::Term;
 use prost::Message;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::AbortHandle;
 use uuid::Uuid;
 
 use super::limits::{COMMITS_IN_FLIGHT_MAX_BYTES, GROUP_OVERHEAD_BYTES, NAME_MAX_BYTES};
 use super::machine::{Answer, Group, Ticket, Turn};
+use super::other_kind::Arrivals;
 use super::records::OffsetRecord;
 use super::runner::{Asked, Runner};
 use super::store::StoredGroup;
 use super::{
     Caller, Committed, Description, GroupCommand, GroupError, GroupState, Identity, JoinRequest, Joined,
-    OffsetError, Summary, SyncRequest, Synced,
+    OffsetError, Summary, SyncRequest, Synced, consumer,
 };
 use crate::shard::Shards;
 use crate::{NodeId, Partition, TopicId};
@@ -29,9 +30,10 @@ use crate::{NodeId, Partition, TopicId};
 /// A call takes effect when it is made, in the order of calls. The future that some return only waits
 /// for the outcome, and may be dropped.
 pub struct Groups {
-    runner: Arc<Runner>,
+    pub(super) runner: Arc<Runner>,
     tasks: Vec<AbortHandle>,
     commit_budget: Arc<Semaphore>,
+    pub(super) arrivals: Arrivals,
 }
 
 impl Groups {
@@ -41,7 +43,12 @@ impl Groups {
             (0..runner.shards.count()).map(|shard| tokio::spawn(runner.clone().follow_leadership(shard)));
         let timer = tokio::spawn(runner.clone().keep_time());
         let tasks = followers.chain([timer]).map(|task| task.abort_handle()).collect();
-        Self { runner, tasks, commit_budget: Arc::new(Semaphore::new(COMMITS_IN_FLIGHT_MAX_BYTES)) }
+        Self {
+            runner,
+            tasks,
+            arrivals: Arrivals::default(),
+            commit_budget: Arc::new(Semaphore::new(COMMITS_IN_FLIGHT_MAX_BYTES)),
+        }
     }
 
     /// Answers whoever is waiting, and every later call, with [`GroupError::NotCoordinator`].
@@ -68,8 +75,11 @@ impl Groups {
     ) -> impl Future<Output = Result<Joined, GroupError>> + Send + use<> {
         let unique = Uuid::new_v4();
         let asked = self.ask(group_id, |ticket, term, group, turn| {
-            self.runner.shards.read_groups(self.shard_of(group_id), term, |store| {
-                store.get(group_id).map(|stored| group.resume(&stored.membership, turn))
+            if self.is_assigned_by_server(group_id) {
+                return turn.refuse_join(ticket, GroupError::AssignedByServer);
+            }
+            self.runner.shards.read_groups(self.shard_of(group_id), term, |machine| {
+                machine.groups.get(group_id).map(|stored| group.resume(&stored.membership, turn))
             });
             group.join(ticket, request, unique, turn);
         });
@@ -120,26 +130,23 @@ impl Groups {
         caller: Option<Caller<'_>>,
         offsets: Vec<(Partition, Committed)>,
     ) -> impl Future<Output = Result<Vec<Result<(), OffsetError>>, GroupError>> + Send + use<> {
-        let records = offsets.into_iter().map(|(partition, committed)| OffsetRecord {
-            topic_id: partition.topic_id().to_bytes(),
-            partition: partition.index(),
-            committed,
-        });
+        let records =
+            offsets.into_iter().map(|(partition, committed)| OffsetRecord::new(partition, committed));
         let command =
             GroupCommand { group: group_id.to_owned(), membership: None, offsets: records.collect() };
-        let weight_bytes = (GROUP_OVERHEAD_BYTES + command.encoded_len()).min(COMMITS_IN_FLIGHT_MAX_BYTES);
         let proposal = self.runner.step(group_id, |tenure, group, turn| {
             // Kafka lets old readers keep offsets under the empty id, though nobody can join it.
             if !group_id.is_empty() {
                 check_id(group_id)?;
             }
+            if !group.has_members() && self.is_assigned_by_server(group_id) {
+                return Err(GroupError::UnknownMember);
+            }
             group.allow_commit(caller, turn)?;
             if command.offsets.is_empty() {
                 return Ok(None);
             }
-            // Waiting for room would let a later commit overtake this one, so the caller has to retry.
-            let budget = self.commit_budget.clone().try_acquire_many_owned(weight_bytes as u32);
-            let budget = budget.map_err(|_| GroupError::Unavailable)?;
+            let budget = self.budget_for(&command)?;
             Ok(Some(self.runner.shards.propose_for_group(command, Some(budget), tenure.term)))
         });
         async {
@@ -163,33 +170,49 @@ impl Groups {
 
     /// Every group that this node coordinates and that has members or offsets, by id.
     pub fn list(&self) -> BTreeMap<String, Summary> {
-        let groups_of = |shard| {
-            self.runner.read(shard, |coordinator, store| {
-                let stored = store.iter().map(|(id, stored)| (id.to_owned(), dormant(stored)));
-                let live = coordinator.iter().filter(|(id, _)| self.shard_of(id) == shard);
-                stored.chain(live.map(|(id, group)| (id.to_owned(), group.summary()))).collect::<Vec<_>>()
-            })
-        };
-        let mut groups = BTreeMap::new();
-        groups.extend((0..self.runner.shards.count()).flat_map(groups_of).flatten());
-        groups
+        (0..self.runner.shards.count()).flat_map(|shard| self.list_shard(shard)).flatten().collect()
     }
 
-    /// A group and its members, unless it has neither members nor offsets.
+    pub(crate) fn list_shard(&self, shard: u16) -> Result<BTreeMap<String, Summary>, GroupError> {
+        self.runner.read(shard, |coordinator, machine| {
+            let stored = machine.groups.iter().map(|(id, stored)| (id, dormant(stored)));
+            let live = coordinator.iter().filter(|(id, _)| self.shard_of(id) == shard);
+            let live = live.map(|(id, group)| (id, group.summary()));
+            let assigned = machine.assigned.names().map(|id| (id, consumer::summary()));
+            let mut groups = BTreeMap::new();
+            groups.extend(stored.chain(live).chain(assigned).map(|(id, summary)| (id.to_owned(), summary)));
+            groups
+        })
+    }
+
+    /// A group and its members, of either kind, unless it has neither members nor offsets.
     pub fn describe(&self, group_id: &str) -> Result<Option<Description>, GroupError> {
-        self.runner.read(self.shard_of(group_id), |coordinator, store| {
+        self.runner.read(self.shard_of(group_id), |coordinator, machine| {
+            if let Some(members) = machine.assigned.assignments(group_id) {
+                return Some(consumer::describe(members));
+            }
             coordinator.get(group_id).map(Group::describe).or_else(|| {
-                Some(Description { summary: dormant(store.get(group_id)?), ..Description::default() })
+                Some(Description {
+                    summary: dormant(machine.groups.get(group_id)?),
+                    ..Description::default()
+                })
             })
         })
     }
 
-    fn shard_of(&self, group_id: &str) -> u16 {
+    /// Waiting for room would let a later commit overtake this one, so the caller has to retry.
+    pub(super) fn budget_for(&self, command: &impl Message) -> Result<OwnedSemaphorePermit, GroupError> {
+        let weight_bytes = (GROUP_OVERHEAD_BYTES + command.encoded_len()).min(COMMITS_IN_FLIGHT_MAX_BYTES);
+        let budget = self.commit_budget.clone().try_acquire_many_owned(weight_bytes as u32);
+        budget.map_err(|_| GroupError::Unavailable)
+    }
+
+    pub(super) fn shard_of(&self, group_id: &str) -> u16 {
         self.runner.shards.index_for_name(group_id)
     }
 
     fn read<T>(&self, group_id: &str, read: impl FnOnce(&StoredGroup) -> T) -> Result<Option<T>, GroupError> {
-        self.runner.read(self.shard_of(group_id), |_, store| store.get(group_id).map(read))
+        self.runner.read(self.shard_of(group_id), |_, machine| machine.groups.get(group_id).map(read))
     }
 
     fn ask(&self, group_id: &str, action: impl FnOnce(Ticket, Term, &mut Group, &mut Turn<'_>)) -> Asked {
@@ -209,7 +232,7 @@ async fn answer(asked: Asked) -> Result<Answer, GroupError> {
     asked?.await.unwrap_or(Err(GroupError::NotCoordinator))
 }
 
-fn check_id(group_id: &str) -> Result<(), GroupError> {
+pub(super) fn check_id(group_id: &str) -> Result<(), GroupError> {
     if (1..=NAME_MAX_BYTES).contains(&group_id.len()) { Ok(()) } else { Err(GroupError::InvalidGroupId) }
 }
 

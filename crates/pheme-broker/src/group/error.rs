@@ -18,6 +18,9 @@ pub enum GroupError {
     /// The member has no protocol in common with the others.
     #[error("the member's protocols do not match the group's")]
     InconsistentProtocol,
+    /// Stop those members, or use another group.
+    #[error("the group has members that joined over HTTP, and Kafka clients cannot share it with them")]
+    AssignedByServer,
     /// Join again at once, with this id.
     #[error("the member must join again with the id it was given")]
     MemberIdRequired(String),

@@ -117,6 +117,8 @@ pub struct Description {
     pub protocol: String,
     /// Their metadata and assignments are empty unless the group is stable.
     pub members: Vec<MemberDescription>,
+    /// Its members are those of [`assigned`](crate::assigned), shown as if they were Kafka's consumers.
+    pub is_assigned_by_server: bool,
 }
 
 /// A member as others see it.

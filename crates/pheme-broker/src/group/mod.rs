@@ -8,11 +8,13 @@
 //! and carries out its effects, on the node that leads the group's shard. What must outlive a restart or
 //! a change of leader is in that shard's `GroupStore`.
 
+pub(crate) mod consumer;
 mod driver;
 mod error;
 pub mod limits;
 mod machine;
 mod messages;
+mod other_kind;
 mod records;
 mod runner;
 mod store;

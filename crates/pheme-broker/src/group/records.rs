@@ -5,7 +5,7 @@ use prost::Message;
 
 use super::OffsetError;
 use super::limits::OFFSET_METADATA_MAX_BYTES;
-use crate::Offset;
+use crate::{Offset, Partition};
 
 /// A member's own terms, as it gave them when it last joined.
 #[derive(Clone, PartialEq, Message)]
@@ -110,6 +110,12 @@ pub(super) struct OffsetRecord {
     pub(super) partition: i32,
     #[prost(message, required, tag = "3")]
     pub(super) committed: Committed,
+}
+
+impl OffsetRecord {
+    pub(super) fn new(partition: Partition, committed: Committed) -> Self {
+        Self { topic_id: partition.topic_id().to_bytes(), partition: partition.index(), committed }
+    }
 }
 
 /// A change to one group: a new membership, offsets to commit, or both.

@@ -9,8 +9,8 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::machine::{Answer, Coordinator, Effect, Group, Ticket, Turn};
-use super::{GroupCommand, GroupError, GroupStore};
-use crate::shard::Shards;
+use super::{GroupCommand, GroupError};
+use crate::shard::{Shard, Shards};
 
 pub(super) struct Runner {
     pub(super) shards: Shards,
@@ -87,10 +87,10 @@ impl Runner {
     pub(super) fn read<T>(
         &self,
         shard: u16,
-        read: impl FnOnce(&Coordinator, &GroupStore) -> T,
+        read: impl FnOnce(&Coordinator, &Shard) -> T,
     ) -> Result<T, GroupError> {
         self.serve(shard, |running, tenure| {
-            self.shards.read_groups(shard, tenure.term, |store| read(&running.coordinator, store))
+            self.shards.read_groups(shard, tenure.term, |machine| read(&running.coordinator, machine))
         })?
         .ok_or(GroupError::NotCoordinator)
     }
@@ -115,8 +115,8 @@ impl Runner {
 
     fn load(&self, running: &mut Running, shard: u16, term: Term) -> Option<Tenure> {
         let now = Instant::now().into_std();
-        self.shards.read_groups(shard, term, |store| {
-            for (id, stored) in store.iter() {
+        self.shards.read_groups(shard, term, |machine| {
+            for (id, stored) in machine.groups.iter() {
                 running.coordinator.step(id, now, |group, turn| group.resume(&stored.membership, turn));
             }
         })?;

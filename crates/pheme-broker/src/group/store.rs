@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::limits::{ENTRY_OVERHEAD_BYTES, GROUP_OVERHEAD_BYTES, SHARD_OFFSETS_MAX_BYTES};
 use super::records::{Membership, OffsetRecord};
 use super::{Committed, GroupCommand, GroupSnapshot, OffsetError};
-use crate::TopicId;
+use crate::{Offset, Partition, TopicId};
 
 /// The outcome for each offset of a command, in order.
 pub(crate) type GroupReply = Vec<Result<(), OffsetError>>;
@@ -67,6 +67,40 @@ impl GroupStore {
             self.groups.remove(id);
         }
         reply
+    }
+
+    /// Commits all of these offsets, whose topics exist, or none.
+    pub(crate) fn set_all(&mut self, id: &str, offsets: &[(Partition, Offset)]) -> Result<(), OffsetError> {
+        let new_count =
+            offsets.iter().filter(|&&(partition, _)| self.offset(id, partition).is_none()).count();
+        let most_bytes = self.offsets_bytes + group_bytes(id) + new_count * ENTRY_OVERHEAD_BYTES;
+        if new_count > 0 && most_bytes > SHARD_OFFSETS_MAX_BYTES {
+            return Err(OffsetError::Full);
+        }
+        let record =
+            |&(partition, offset)| Ok(OffsetRecord::new(partition, Committed::new(offset, None, "")?));
+        let offsets = offsets.iter().map(record).collect::<Result<_, _>>()?;
+        self.apply(GroupCommand { group: id.into(), membership: None, offsets }, |_| true)
+            .into_iter()
+            .collect()
+    }
+
+    pub(crate) fn offset(&self, id: &str, partition: Partition) -> Option<Offset> {
+        self.get(id)?.offsets.get(&(partition.topic_id(), partition.index())).map(Committed::offset)
+    }
+
+    /// Whether the last settled generation of Kafka clients has any.
+    pub(crate) fn has_members(&self, id: &str) -> bool {
+        self.get(id).is_some_and(|group| !group.membership.members.is_empty())
+    }
+
+    /// Drops a group, and says whether there was one.
+    pub(crate) fn remove(&mut self, id: &str) -> bool {
+        let Some(group) = self.groups.remove(id) else { return false };
+        if !group.offsets.is_empty() {
+            self.offsets_bytes -= group_bytes(id) + group.offsets.values().map(offset_bytes).sum::<usize>();
+        }
+        true
     }
 
     /// Drops every offset in a deleted topic, and the groups that this leaves with nothing.
@@ -137,7 +171,6 @@ mod tests {
     use prost::Message;
 
     use super::*;
-    use crate::Offset;
     use crate::group::records::MemberRecord;
 
     fn topic(number: u8) -> TopicId {
@@ -201,6 +234,13 @@ mod tests {
         store.forget_topic(topic(2));
         store.apply(settle("members", 0), |_| true);
         assert_eq!((store.groups.len(), store.offsets_bytes), (0, 0));
+    }
+
+    #[test]
+    fn a_deleted_group_gives_its_room_back() {
+        let mut store = store_after([commit("g", &[(1, 0, 10), (2, 0, 20)])]);
+        assert_eq!([store.remove("g"), store.remove("g")], [true, false]);
+        assert_eq!(store.offsets_bytes, 0);
     }
 
     #[test]

@@ -19,7 +19,7 @@ use crate::partition::{PartitionState, Refusal, SavedPartition, Waiters};
 use crate::queue::{QueueSnapshot, QueueStore};
 use crate::schedule::{self, Alarms, Held};
 use crate::topic::{SavedTopic, TopicChange};
-use crate::{Appended, Offset, Partition, ReadError, Timestamp, Topic, TopicId};
+use crate::{Appended, Offset, Once, OnceError, Partition, ReadError, Timestamp, Topic, TopicId};
 
 #[derive(prost::Message)]
 pub(crate) struct ShardSnapshot {
@@ -86,6 +86,11 @@ impl Shard {
             waiters: Waiters::default(),
             alarms: Alarms::default(),
         }
+    }
+
+    /// The reply that a request got, if it has been here.
+    pub(crate) fn recall(&self, once: Once, now: Timestamp) -> Option<Result<ShardReply, OnceError>> {
+        self.replies.find(once, now)
     }
 
     /// Every shard knows every topic.
@@ -192,7 +197,7 @@ impl Shard {
                 return ShardReply::HeldChanged(self.change_held(step, command, body));
             }
             Action::ChangeAssigned(command) => {
-                return ShardReply::AssignedChanged(self.change_assigned(step, command));
+                return ShardReply::AssignedChanged(self.change_assigned(command));
             }
             Action::ChangeQueue(command) => {
                 return ShardReply::QueueChanged(self.change_queue(step, command, body));
@@ -217,7 +222,7 @@ impl Machine for Shard {
     fn freeze(&self) -> Box<dyn FnOnce() -> ShardSnapshot> {
         let (last_topic_change, topics, replies) =
             (self.last_topic_change, self.topics.clone(), self.replies.freeze());
-        let (groups, assigned, queues) = (self.groups.clone(), self.assigned.clone(), self.queues.clone());
+        let (groups, assigned, queues) = (self.groups.clone(), self.assigned.freeze(), self.queues.clone());
         let save = |ShardTopic { topic, partitions, load }| SavedShardTopic {
             load: load.map(|load| load.to_bytes()),
             topic: SavedTopic::from(&*topic),
@@ -228,7 +233,7 @@ impl Machine for Shard {
             topics: topics.into_values().map(save).collect(),
             replies: replies(),
             groups: groups.snapshot(),
-            assigned: assigned.snapshot(),
+            assigned: assigned(),
             queues: queues.snapshot(),
         })
     }
@@ -250,7 +255,7 @@ impl Machine for Shard {
         self.recount_held();
         self.replies = Replies::restore(snapshot.replies);
         self.groups = GroupStore::restore(snapshot.groups);
-        self.assigned.restore(snapshot.assigned);
+        self.assigned = AssignedStore::restore(snapshot.assigned, |id| self.topic(id).cloned());
         self.queues.restore(snapshot.queues);
         self.last_topic_change = snapshot.last_topic_change;
     }

@@ -8,7 +8,7 @@ use pheme_storage::Log;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Action, Shard, ShardReply};
-use crate::group::{GroupCommand, GroupReply, GroupStore};
+use crate::group::{GroupCommand, GroupReply};
 use crate::partition::{Bounds, PartitionState};
 use crate::{Partition, ReadError};
 
@@ -62,15 +62,10 @@ impl Shards {
     }
 
     /// Reads a shard's consumer groups, if this node serves it in `term`.
-    pub(crate) fn read_groups<T>(
-        &self,
-        index: u16,
-        term: Term,
-        read: impl FnOnce(&GroupStore) -> T,
-    ) -> Option<T> {
+    pub(crate) fn read_groups<T>(&self, index: u16, term: Term, read: impl FnOnce(&Shard) -> T) -> Option<T> {
         let shard = self.at(index);
         let machine = shard.machine();
-        (shard.serving_term() == Some(term)).then(|| read(&machine.groups))
+        (shard.serving_term() == Some(term)).then(|| read(&machine))
     }
 
     /// Reads a partition's state, which is `None` if nothing was ever written to it, if this node leads it.

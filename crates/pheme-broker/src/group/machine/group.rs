@@ -139,6 +139,11 @@ impl Group {
         }
     }
 
+    /// Counts those that hold an id and have yet to use it.
+    pub(in crate::group) fn has_members(&self) -> bool {
+        !self.members.is_empty() || !self.pending.is_empty()
+    }
+
     pub(in crate::group) fn summary(&self) -> Summary {
         Summary { state: self.state, protocol_type: self.protocol_type.clone() }
     }
@@ -153,6 +158,7 @@ impl Group {
             summary: self.summary(),
             protocol: protocol.unwrap_or_default().to_owned(),
             members: members.collect(),
+            is_assigned_by_server: false,
         }
     }
 

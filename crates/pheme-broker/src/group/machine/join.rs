@@ -26,10 +26,7 @@ impl Group {
         turn: &mut Turn<'_>,
     ) {
         if let Err(error) = self.try_join(ticket, request, unique, turn) {
-            if matches!(error, GroupError::Full | GroupError::InvalidProfile) {
-                warn!(group = ?turn.group_id, %error, "refused a group member");
-            }
-            turn.answer(ticket, Err(error));
+            turn.refuse_join(ticket, error);
         }
     }
 
@@ -250,6 +247,16 @@ impl Group {
             members: if id == self.leader_id { members.collect() } else { Vec::new() },
             skip_assignment: false,
         }
+    }
+}
+
+impl Turn<'_> {
+    /// The protocol carries only a code, so a reason that the code does not tell is logged.
+    pub(in crate::group) fn refuse_join(&mut self, ticket: Ticket, error: GroupError) {
+        if matches!(error, GroupError::Full | GroupError::InvalidProfile | GroupError::AssignedByServer) {
+            warn!(group = ?self.group_id, %error, "refused a group member");
+        }
+        self.answer(ticket, Err(error));
     }
 }
 

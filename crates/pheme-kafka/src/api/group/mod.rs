@@ -27,7 +27,9 @@ fn of_group(error: &GroupError) -> ResponseError {
         GroupError::InvalidGroupId => ResponseError::InvalidGroupId,
         GroupError::InvalidSessionTimeout => ResponseError::InvalidSessionTimeout,
         GroupError::InvalidProfile => ResponseError::InvalidRequest,
-        GroupError::InconsistentProtocol => ResponseError::InconsistentGroupProtocol,
+        GroupError::InconsistentProtocol | GroupError::AssignedByServer => {
+            ResponseError::InconsistentGroupProtocol
+        }
         GroupError::MemberIdRequired(_) => ResponseError::MemberIdRequired,
         GroupError::UnknownMember => ResponseError::UnknownMemberId,
         GroupError::FencedInstance => ResponseError::FencedInstanceId,
