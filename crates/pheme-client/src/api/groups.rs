@@ -172,7 +172,7 @@ pub struct AssignmentQuery {
     /// The version that the member has. The answer waits for another.
     pub version: Option<u64>,
     /// How long it may wait.
-    #[param(maximum = 60_000)]
+    #[param(maximum = 300_000)]
     pub wait_ms: Option<u32>,
 }
 
@@ -213,14 +213,11 @@ pub struct Poll {
     /// Commit the messages before answering. If the answer is lost, only a repeat with the same
     /// `Idempotency-Key` gets them.
     pub at_most_once: bool,
-    /// The most messages to return.
-    #[schema(minimum = 1)]
+    /// The most messages to return. A thousand by default.
+    #[schema(minimum = 1, maximum = 100_000)]
     pub max_messages: Option<u32>,
-    /// Roughly the most bytes to return. One message is returned however large it is.
-    #[schema(minimum = 1)]
-    pub max_bytes: Option<u32>,
     /// How long to wait if there is no message.
-    #[schema(maximum = 60_000)]
+    #[schema(maximum = 300_000)]
     pub wait_ms: Option<u32>,
 }
 
@@ -229,7 +226,7 @@ pub struct Poll {
 pub struct Polled {
     /// Those of one partition are in order.
     pub messages: Vec<Delivery>,
-    /// Where the member now is, in the partitions in which that is past the committed offset.
+    /// Where the member now is, in those of the partitions read in which that is past the committed offset.
     pub next: Vec<Position>,
 }
 

@@ -108,7 +108,8 @@ impl Member {
         self.read(Poll { max_messages, wait_ms, ..Poll::default() }).await
     }
 
-    /// Takes the next message of a topic, or of one of its partitions, and commits it in the same call.
+    /// Takes the next message of a topic, or of one of its partitions, and commits it in the same call,
+    /// with whatever was polled before it in that partition.
     pub async fn take(&self, topic: &str, partition: Option<i32>) -> Result<Option<Delivery>, Error> {
         let topic = Some(topic.to_owned());
         let poll = Poll { topic, partition, at_most_once: true, max_messages: Some(1), ..Poll::default() };
@@ -121,7 +122,11 @@ impl Member {
             let poll = Poll { from: place.positions(), ..poll.clone() };
             let polled = place.client.poll_group(&place.group, &id, &poll).await?;
             let mut uncommitted = place.uncommitted.lock();
-            if place.assignment.borrow().member_id == id {
+            if poll.at_most_once {
+                for Delivery { topic, message } in &polled.messages {
+                    uncommitted.remove(&(topic.clone(), message.partition));
+                }
+            } else if place.assignment.borrow().member_id == id {
                 let entry = |next: Position| ((next.topic, next.partition), next.offset);
                 *uncommitted = polled.next.into_iter().map(entry).collect();
             }
