@@ -15,9 +15,11 @@ use super::{
     Access, Account, AccountCommand, AccountError, Action, NewCredential, Origin, Permission, Principal,
     Resource, Secret,
 };
+use crate::limits::REPLY_KEPT_FOR;
+use crate::once::digest;
 use crate::remote::Question;
 use crate::topic::{CatalogAction, CatalogReply};
-use crate::{Once, Unavailable};
+use crate::{Once, OnceError, Unavailable};
 
 /// An account to create.
 #[derive(Clone, Debug)]
@@ -106,8 +108,8 @@ impl Access {
         let change =
             PermissionChange { grant: new.permissions, revoke: Vec::new(), is_admin: Some(new.is_admin) };
         let permitting = change.checked()?;
-        let founding =
-            Founding { cluster_key: random::<32>().to_vec().into(), request: retry.map(|retry| retry.once) };
+        let key_digest = retry.iter().flat_map(|retry| digest(&[retry.key])).collect();
+        let founding = Founding { cluster_key: random::<32>().to_vec().into(), key_digest, time_ms: 0 };
         let create = |credential| Change::Create(Box::new(Creation { credential, permitting, founding }));
         let issued = self.issue(by, &new.name, new.credential, retry, create).await?;
         tracing::info!(account = ?new.name, by = ?by.name(), "created an account");
@@ -125,8 +127,10 @@ impl Access {
 
     /// Lets in a client that repeats the request with which it created the first account. That request shut
     /// anonymous clients out, and if its reply was lost then nobody has the secret.
-    pub fn founder(&self, origin: Origin, once: Once) -> Option<Principal> {
-        let is_repeat = self.core.catalog.machine().accounts.founding.request == Some(once);
+    pub fn founder(&self, origin: Origin, idempotency_key: &[u8]) -> Option<Principal> {
+        let Founding { key_digest, time_ms, .. } = self.core.catalog.machine().accounts.founding.clone();
+        let is_repeat = time_ms >= self.core.options.clock.now().minus(REPLY_KEPT_FOR).0
+            && key_digest == digest(&[idempotency_key]);
         let was_let_in = origin.is_loopback_listener || self.core.options.allow_anonymous;
         (is_repeat && was_let_in).then(|| self.principal(Who::Founder))
     }
@@ -241,9 +245,12 @@ impl Access {
         let changed = match self.core.change_catalog(CatalogAction::ChangeAccount(command), once).await? {
             CatalogReply::AccountChanged(reply) => reply.0?,
             CatalogReply::Repeated(refusal) => return Err(refusal.into()),
-            _ => return Err(crate::OnceError::Mismatch.into()),
+            _ => return Err(OnceError::Mismatch.into()),
         };
         self.spread().await;
+        // A copy records what is committed only with its next entry. Without one, a node that crashed and came back
+        // with no majority would not know the account that has to take the cluster over.
+        drop(self.core.change_catalog(CatalogAction::Echo(Bytes::new()), None));
         Ok(changed)
     }
 

@@ -23,7 +23,7 @@ pub use admin::{Issued, NewAccount, PermissionChange, Retry};
 pub use credential::{NewCredential, Secret};
 pub use identity::Identity;
 pub use login::{LoginError, Origin};
-pub use permission::{Action, Pattern, Permission, Resource, Scope};
+pub use permission::{Action, Pattern, Permission, Resource, Scope, filter_contains, is_filter};
 pub use principal::{Denied, Principal};
 pub(crate) use saved::{AccountCommand, AccountSnapshot};
 pub use scram::{Scram, ScramHash, ScramStep};

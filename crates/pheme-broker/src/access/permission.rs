@@ -26,8 +26,10 @@ pub enum Action {
 /// What a client wants to do it to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource<'a> {
-    /// The topic with this name.
+    /// The topic with this name. Where MQTT messages go to it, reading and writing need leave for those too.
     Topic(&'a str),
+    /// The topic alone, for the MQTT listener, which checks each message's MQTT topic itself.
+    RoutedTopic(&'a str),
     /// The consumer group or work queue with this name.
     Group(&'a str),
     /// An MQTT topic, or all that a filter matches.
@@ -73,7 +75,7 @@ impl Permission {
     pub(super) fn allows(&self, action: Action, resource: Resource<'_>) -> bool {
         (self.action == action || action == Action::Describe)
             && match (&self.scope, resource) {
-                (Scope::Topic(pattern), Resource::Topic(name))
+                (Scope::Topic(pattern), Resource::Topic(name) | Resource::RoutedTopic(name))
                 | (Scope::Group(pattern), Resource::Group(name)) => pattern.matches(name),
                 (Scope::Mqtt(granted), Resource::Mqtt(wanted)) => filter_contains(granted, wanted),
                 (Scope::Cluster, Resource::Cluster) => true,
@@ -136,7 +138,8 @@ impl fmt::Display for Pattern {
     }
 }
 
-fn is_filter(filter: &str) -> bool {
+/// Whether this is a well-formed MQTT filter.
+pub fn is_filter(filter: &str) -> bool {
     let is_level = |(from_end, level): (usize, &str)| {
         level == "+" || (level == "#" && from_end == 0) || !level.contains(['+', '#', '\0'])
     };
@@ -144,7 +147,7 @@ fn is_filter(filter: &str) -> bool {
 }
 
 /// Whether `granted` matches every MQTT topic that `wanted` does. A topic is a filter that matches itself.
-fn filter_contains(granted: &str, wanted: &str) -> bool {
+pub fn filter_contains(granted: &str, wanted: &str) -> bool {
     // MQTT keeps topics that begin with '$' from filters that begin with a wildcard.
     if wanted.starts_with('$') && granted.starts_with(['+', '#']) {
         return false;

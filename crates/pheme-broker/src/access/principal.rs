@@ -1,5 +1,6 @@
 //! A client that has logged in, and the one check of what it may do.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -9,6 +10,9 @@ use tokio::sync::Notify;
 
 use super::credential::Fingerprint;
 use super::{Account, Action, Permission, Resource, Scope};
+
+/// Takes the MQTT messages that no route sends elsewhere.
+const DEFAULT_MQTT_TOPIC: &str = "mqtt";
 
 /// The client may not do that. It says nothing of whether the thing exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -67,6 +71,8 @@ impl Seat {
 pub(super) struct Gate {
     has_accounts: AtomicBool,
     is_cut_off: AtomicBool,
+    /// The MQTT filters that lead to each topic.
+    routes: RwLock<BTreeMap<String, Vec<String>>>,
     changed: Notify,
 }
 
@@ -81,6 +87,34 @@ impl Gate {
 
     pub(super) fn note_account(&self) {
         self.set(&self.has_accounts, true);
+    }
+
+    pub(super) fn show_routes(&self, pairs: Vec<(String, String)>) {
+        let mut routes = BTreeMap::<_, Vec<_>>::new();
+        pairs.into_iter().for_each(|(topic, filter)| routes.entry(topic).or_default().push(filter));
+        *self.routes.write() = routes;
+        self.changed.notify_waiters();
+    }
+
+    /// A topic that holds MQTT messages must not be a way around the permissions on those.
+    fn allows(&self, account: &Account, action: Action, resource: Resource<'_>) -> bool {
+        let has = |resource: Resource<'_>| {
+            account.permissions.iter().any(|granted| granted.allows(action, resource))
+        };
+        has(resource)
+            && match (action, resource) {
+                (Action::Read | Action::Write, Resource::Topic(topic)) => {
+                    let routes = self.routes.read();
+                    let mut filters = routes
+                        .get(topic)
+                        .into_iter()
+                        .flatten()
+                        .map(String::as_str)
+                        .chain((topic == DEFAULT_MQTT_TOPIC).then_some("#"));
+                    filters.all(|filter| has(Resource::Mqtt(filter)))
+                }
+                _ => true,
+            }
     }
 
     /// Returns what it was before.
@@ -111,9 +145,11 @@ impl Principal {
     /// Whether the client may do this now.
     pub fn check(&self, action: Action, resource: Resource<'_>) -> Result<(), Denied> {
         let is_allowed = match &self.who {
-            Who::Account(seat) => seat.account.read().as_ref().is_some_and(|account| {
-                account.is_admin || account.permissions.iter().any(|granted| granted.allows(action, resource))
-            }),
+            Who::Account(seat) => seat
+                .account
+                .read()
+                .as_ref()
+                .is_some_and(|account| account.is_admin || self.gate.allows(account, action, resource)),
             Who::Anonymous { is_lasting } => {
                 !self.gate.has_accounts() || (*is_lasting && resource != Resource::Accounts)
             }

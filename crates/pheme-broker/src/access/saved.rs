@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::credential::Credential;
 use super::{Action, Pattern, Permission, Scope};
-use crate::Once;
 
 #[derive(prost::Message)]
 #[prost(skip_debug)]
@@ -76,8 +75,11 @@ pub(super) struct Founding {
     /// The cluster's signing key and its decoy salts are derived from this.
     #[prost(bytes = "bytes", tag = 1)]
     pub(super) cluster_key: Bytes,
-    #[prost(message, optional, tag = 2)]
-    pub(super) request: Option<Once>,
+    /// The digest of that request's idempotency key, if it had one.
+    #[prost(fixed64, repeated, tag = 3)]
+    pub(super) key_digest: Vec<u64>,
+    #[prost(int64, tag = 4)]
+    pub(super) time_ms: i64,
 }
 
 #[derive(prost::Message)]

@@ -79,6 +79,11 @@ impl AccountStore {
         later.map(|(_, entry)| &entry.account)
     }
 
+    /// Takes all of the catalog's MQTT routes, each as a topic and a filter.
+    pub(crate) fn show_routes(&self, routes: Vec<(String, String)>) {
+        self.gate.show_routes(routes);
+    }
+
     pub(crate) fn apply(&mut self, step: Step, command: AccountCommand) -> AccountReply {
         let AccountCommand { author, name, change, seed } = command;
         let change = change.expect("the store's format version covers its commands");
@@ -145,7 +150,7 @@ impl AccountStore {
         let mut account = self.permitted(&new, permitting)?;
         if self.table.by_name.is_empty() {
             account.is_admin = true;
-            self.founding = founding;
+            self.founding = Founding { time_ms: now.0, ..founding };
         }
         Ok(self.seat(account, credential))
     }
@@ -327,6 +332,25 @@ mod tests {
 
         store.run_as(admin(), "admin", Change::SetCredential(Box::default())).unwrap();
         assert_eq!(store.run_as(admin(), "second", create()), Err(Refusal::Denied));
+    }
+
+    #[test]
+    fn a_topic_that_holds_mqtt_messages_needs_leave_for_those_too() {
+        let mut store = AccountStore::default();
+        ["admin", "billing"].iter().for_each(|name| store.run(name, create()));
+        store.run("billing", grant([Scope::Topic("*".into()), Scope::Mqtt("sensors/#".into())]));
+        let billing = store.log_in("billing");
+        let mut denied = billing.denied(Action::Read, Resource::Topic("telemetry")).boxed();
+        let routes =
+            |filters: &[&str]| filters.iter().map(|&filter| ("telemetry".into(), filter.into())).collect();
+
+        store.show_routes(routes(&["sensors/+/heat"]));
+        assert_eq!((&mut denied).now_or_never(), None);
+        store.show_routes(routes(&["sensors/+/heat", "doors/#"]));
+        assert_eq!(denied.now_or_never(), Some(()));
+        assert_eq!(billing.check(Action::Read, Resource::RoutedTopic("telemetry")), Ok(()));
+        assert_eq!(billing.check(Action::Describe, Resource::Topic("telemetry")), Ok(()));
+        assert_eq!(billing.check(Action::Read, Resource::Topic("mqtt")), Err(Denied));
     }
 
     #[test]

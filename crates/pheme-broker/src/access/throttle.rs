@@ -210,7 +210,7 @@ mod tests {
 
         assert_eq!(throttle.try_password("10.0.0.1", "admin", RIGHT), Err(TooManyAttempts));
         assert_eq!(throttle.try_password("::ffff:10.0.0.1", "admin", RIGHT), Err(TooManyAttempts));
-        (10..1000).for_each(|guess| drop(throttle.try_password("10.0.0.1", "admin", guess)));
+        (10..1000).for_each(|guess| assert!(throttle.try_password("10.0.0.1", "admin", guess).is_err()));
         assert_eq!(throttle.try_password("10.0.0.1", "billing", RIGHT), Ok(()));
         assert_eq!(throttle.try_password("10.0.0.2", "admin", RIGHT), Ok(()));
         tokio::time::advance(NAME_FAILURES.interval).await;
@@ -220,7 +220,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_client_that_repeats_an_old_password_locks_nobody_out() {
         let throttle = Throttle::new();
-        (0..1000).for_each(|_| drop(throttle.try_password("10.0.0.1", "billing", 7)));
+        (0..1000).for_each(|_| assert!(throttle.try_password("10.0.0.1", "billing", 7).is_err()));
 
         assert_eq!(throttle.try_password("10.0.0.1", "billing", 7), Err(TooManyAttempts));
         assert_eq!(throttle.try_password("10.0.0.1", "billing", RIGHT), Ok(()));
@@ -240,7 +240,9 @@ mod tests {
     async fn trying_many_names_locks_the_network_for_all_but_those_known_there() {
         let throttle = Throttle::new();
         throttle.try_password("fd00::1", "billing", RIGHT).unwrap();
-        (0..100).for_each(|host| drop(throttle.try_password(&format!("fd00::{host}"), &host.to_string(), 0)));
+        (0..100).for_each(|host| {
+            assert!(throttle.try_password(&format!("fd00::{host}"), &host.to_string(), 0).is_err())
+        });
 
         assert_eq!(throttle.try_password("fd00::1", "admin", RIGHT), Err(TooManyAttempts));
         assert_eq!(throttle.try_password("fd00::1", "billing", RIGHT), Ok(()));

@@ -7,6 +7,7 @@
 //! order some wake-ups, can be fixed only in a build with `RUSTFLAGS="--cfg tokio_unstable"`. There a
 //! seed replays step for step; elsewhere its runs drift apart.
 
+mod accounts;
 mod catching_up;
 mod delays;
 mod disks;
