@@ -1,1 +1,142 @@
 //! The commands for accounts.
+
+use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::thread;
+
+use crate::run::Run;
+use crate::support::{BINARY, Home, Server};
+
+const PASSWORD: &str = " correct horse ";
+
+fn saved_logins(home: &Home) -> Vec<PathBuf> {
+    fs::read_dir(home.path("config/pheme/logins"))
+        .into_iter()
+        .flatten()
+        .map(|file| file.unwrap().path())
+        .collect()
+}
+
+fn who(home: &Home, server: &Server) -> serde_json::Value {
+    home.pheme(server, "whoami").json()["account"]["name"].clone()
+}
+
+#[test]
+fn the_first_account_is_saved_and_manages_the_others() {
+    let (home, stranger) = (Home::new(), Home::new());
+    let server = home.start("--verbose");
+    let run = |words| home.pheme(&server, words);
+    run("account create admin --certificate").failure().expect(2, &["first account"]);
+    let admin = run("account create admin").text();
+    assert_eq!(fs::metadata(&saved_logins(&home)[0]).unwrap().permissions().mode() & 0o777, 0o600);
+    stranger.pheme(&server, "account list").failure().expect(24, &["pheme login"]);
+
+    let secret = run("account create billing --grant read,write:topic:orders.*").text();
+    run("account grant billing describe:cluster").text();
+    let shown = run("account revoke billing write:topic:orders.*").text();
+    assert_eq!(shown, "billing logs in with a secret\n  read:topic:orders.*\n  describe:cluster\n");
+    assert_eq!(run("whoami --token-file -").given(&secret), shown);
+    assert_eq!(run("account show billing").text(), shown);
+    assert!(run("account list").text().contains("admin    secret  admin\n"));
+    run("account list").env("PHEME_TOKEN", secret.trim()).failure().expect(24, &["administrator"]);
+    run("account revoke admin admin").failure().expect(21, &["last administrator"]);
+    run("account delete billing").text();
+    run("account show billing").failure().expect(25, &["does not exist"]);
+    run("whoami").env("PHEME_TOKEN", secret.trim()).failure().expect(24, &["wrong"]);
+
+    let log = server.stop();
+    assert!(
+        log.contains("a login failed") && !log.contains(admin.trim()) && !log.contains(secret.trim()),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_password_comes_from_a_file_standard_input_or_a_variable() {
+    let (home, colleague) = (Home::new(), Home::new());
+    let server = home.start("");
+    home.pheme(&server, "account create admin --new-password-file -").given(format!("{PASSWORD}\r\n"));
+    let run = |words| colleague.pheme(&server, words);
+    colleague.write("password", PASSWORD);
+
+    run("whoami --account admin").env("PHEME_PASSWORD", PASSWORD).text();
+    run("login admin").failure().expect(2, &["--password-file"]);
+    run("login admin --password-file -").feed(PASSWORD.trim()).0.expect(24, &["wrong"]);
+    assert!(saved_logins(&colleague).is_empty());
+    run("login admin --password-file password").text();
+    assert_eq!(who(&colleague, &server), "admin");
+
+    run("account reset admin").text();
+    assert_eq!(who(&colleague, &server), "admin");
+    home.pheme(&server, "whoami").failure().expect(24, &["wrong"]);
+    assert_eq!(run("logout").text(), "logged out\n");
+    run("whoami").failure().expect(24, &["needs a login"]);
+    home.program(BINARY).args(["logout", "--all"]).text();
+    assert!(saved_logins(&home).is_empty());
+    assert!(!server.stop().contains(PASSWORD.trim()));
+}
+
+#[test]
+fn a_saved_login_follows_its_cluster_to_new_ports_and_nodes_and_no_other() {
+    let home = Home::new();
+    let first = home.start("--name s1");
+    home.pheme(&first, "account create admin").text();
+    first.stop();
+
+    let first = home.start("--name s1");
+    let (second, apart) = (home.join(&first, "--name s2"), home.start("--name s3"));
+    assert_eq!([who(&home, &first), who(&home, &second)], ["admin", "admin"]);
+    assert!(who(&home, &apart).is_null());
+    home.pheme(&apart, "account create operator").text();
+    assert_eq!([who(&home, &apart), who(&home, &second)], ["operator", "admin"]);
+}
+
+/// Passes requests without a body on to `server`, and gives its address and the heads that it has seen.
+fn relay(server: &Server) -> (String, std::sync::mpsc::Receiver<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, behind) = (listener.local_addr().unwrap().to_string(), server.reported("http").to_owned());
+    let (seen, heads) = std::sync::mpsc::channel();
+    thread::spawn(move || -> io::Result<()> {
+        loop {
+            let (mut client, mut server) = (listener.accept()?.0, TcpStream::connect(&behind)?);
+            let lines =
+                BufReader::new(&client).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            let head: String = lines.map(|line| line + "\r\n").collect();
+            write!(server, "{head}connection: close\r\n\r\n")?;
+            seen.send(head).map_err(io::Error::other)?;
+            io::copy(&mut server, &mut client)?;
+        }
+    });
+    (address, heads)
+}
+
+#[test]
+fn a_saved_login_goes_through_a_proxy_only_after_a_login_there() {
+    let home = Home::new();
+    let server = home.start("");
+    let secret = home.pheme(&server, "account create admin").text();
+    let (proxy, heads) = relay(&server);
+    let run = |words: &str| home.pheme(&server, &format!("{words} --server {proxy}"));
+
+    run("whoami").failure().expect(24, &["needs a login"]);
+    let seen = heads.try_iter().collect::<String>();
+    assert!(seen.contains("/v1/whoami") && !seen.contains("authorization"), "{seen}");
+    run("login --token-file -").given(secret);
+    assert_eq!(run("whoami").json()["account"]["name"], "admin");
+}
+
+#[test]
+fn an_operator_who_has_lost_the_credential_gets_back_in_with_the_store() {
+    let home = Home::new();
+    let server = home.start("");
+    Home::new().pheme(&server, "account create admin").text();
+    server.stop();
+
+    let mut server = home.start("--reset-admin admin");
+    assert!(server.reaches("secret"));
+    home.pheme(&server, "login --token-file -").given(server.reported("secret"));
+    assert_eq!(who(&home, &server), "admin");
+}
