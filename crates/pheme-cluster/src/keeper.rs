@@ -8,7 +8,7 @@ use openraft::async_runtime::WatchReceiver;
 use pheme_storage::StorageError;
 use tokio::time::{sleep, timeout};
 
-use crate::directory::{Action, Update};
+use crate::directory::{Action, Directory, Update};
 use crate::host::Host;
 use crate::identity::{CopyId, assigned_in};
 use crate::joining::Memo;
@@ -21,8 +21,12 @@ use crate::{NodeId, Unavailable, proposer};
 /// Acts on each change to the directory.
 pub(crate) async fn follow_directory(node: Arc<Node>) -> Result<(), StorageError> {
     let (mut saved_memo, mut survivor) = (None, Survivor::default());
+    let mut known = node.directory.machine().clone();
     loop {
         let advanced = node.directory.host.replica.advanced.notified();
+        let directory = node.directory.machine().clone();
+        log_changes(&known, &directory);
+        known = directory;
         node.check_standing();
         let memo = Memo::of(&node);
         if memo.is_some() && memo != saved_memo {
@@ -36,6 +40,19 @@ pub(crate) async fn follow_directory(node: Arc<Node>) -> Result<(), StorageError
         } else {
             advanced.await;
         }
+    }
+}
+
+fn log_changes(before: &Directory, now: &Directory) {
+    for (id, was) in before.members() {
+        let event = match now.member(id) {
+            None => "a node has been removed",
+            Some(is) if is.is_leaving && !was.is_leaving => "a node is being removed",
+            Some(is) if is.is_drained && !was.is_drained => "a node is drained",
+            Some(is) if !is.is_drained && was.is_drained => "a node is no longer drained",
+            Some(_) => continue,
+        };
+        tracing::info!(node = %id, name = ?was.profile.name, "{event}");
     }
 }
 
