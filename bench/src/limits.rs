@@ -5,10 +5,13 @@ use std::time::Duration;
 /// The largest record that fits in a batch under Kafka's default limits.
 pub(crate) const RECORD_MAX_BYTES: usize = 999_000;
 
+/// The longest reply that the bare client takes.
+pub(crate) const REPLY_MAX_BYTES: usize = 256 << 20;
+
 /// How long a server may go without answering before the run fails.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
-/// How long a cluster may take to bring every copy and leader to its place.
+/// How long a cluster may take to bring every copy and leader to its place, or a server to load its data.
 pub(crate) const SETTLING_PATIENCE: Duration = Duration::from_secs(120);
 
 /// The longest a loop blocks before it looks for an interrupt.

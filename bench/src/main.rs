@@ -1,21 +1,26 @@
 //! Drives a message broker by address, checks what arrives and reports what it cost.
 //!
-//! [`kafka`] holds one protocol's client, workloads and suite rows. Everything else is for any
-//! protocol: [`record`] and [`check`] make and verify content, [`measure`] takes the figures,
-//! [`suite`] runs a [`server`] or a [`cluster`] in turn with a yardstick, and [`report`] and [`plot`] show
-//! the results.
+//! [`kafka`], [`http`] and [`delay`] each hold a family of workloads and its suite rows. Everything else is
+//! for any of them: [`socket`] is a bare client, [`record`] and [`check`] make and verify ordered binary
+//! content and [`note`] timed text, [`measure`] takes the figures, [`suite`] runs a [`server`] or a [`cluster`]
+//! in turn with a yardstick, and [`report`] and [`plot`] show the results.
 
 mod check;
 mod cluster;
+mod command_line;
+mod delay;
+mod http;
 mod interrupt;
 mod kafka;
 mod limits;
 mod loopback;
 mod measure;
+mod note;
 mod plot;
 mod record;
 mod report;
 mod server;
+mod socket;
 mod suite;
 
 use anyhow::Result;
@@ -43,6 +48,22 @@ enum Command {
         #[command(subcommand)]
         workload: kafka::Workload,
     },
+    /// Run one HTTP workload against a running Pheme.
+    Http {
+        #[command(flatten)]
+        target: http::Target,
+        #[command(subcommand)]
+        workload: http::Workload,
+    },
+    /// Run one workload of delayed messages against a running Pheme or Redis.
+    Delay {
+        #[command(flatten)]
+        target: delay::Target,
+        #[command(subcommand)]
+        workload: delay::Workload,
+    },
+    /// Add to and get from a `TimeDelayQueue` in this process.
+    Queue(delay::InProcess),
     /// Serve librdkafka's in-memory mock broker, and print its address and process id.
     Mock(kafka::Mock),
     /// Start Pheme and its yardsticks, run every row on them in turn, and compare.
@@ -53,14 +74,17 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let format = if arguments.json { Format::Json } else { Format::Table };
     interrupt::install()?;
-    match arguments.command {
-        Command::Kafka { target, workload } => {
-            println!("{}", format.figures(&workload.run(&target)?));
-            Ok(())
-        }
-        Command::Mock(mock) => mock.serve(),
+    let figures = match arguments.command {
+        Command::Kafka { target, workload } => workload.run(&target),
+        Command::Http { target, workload } => workload.run(&target),
+        Command::Delay { target, workload } => target.run(&workload),
+        Command::Queue(workload) => workload.run(),
+        Command::Mock(mock) => return mock.serve(),
         Command::Suite(suite) => {
-            suite.run(&[kafka::ROWS, kafka::CLUSTER_ROWS].concat(), kafka::LONG_ROWS, format)
+            let rows = [kafka::ROWS, kafka::CLUSTER_ROWS, http::ROWS, delay::ROWS].concat();
+            return suite.run(&rows, &[kafka::LONG_ROWS, delay::LONG_ROWS].concat(), format);
         }
-    }
+    };
+    println!("{}", format.figures(&figures?));
+    Ok(())
 }

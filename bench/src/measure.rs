@@ -39,14 +39,20 @@ impl Meter {
     /// Stops the clock at once, and the count of the server's CPU when its background work is done.
     pub(crate) fn finish(self, messages: u64, message_bytes: usize) -> Result<Figures> {
         let elapsed = self.started.elapsed();
+        self.finish_as(elapsed, messages, message_bytes)
+    }
+
+    /// The same, for work that the caller has timed.
+    pub(crate) fn finish_as(self, elapsed: Duration, messages: u64, message_bytes: usize) -> Result<Figures> {
         let per_message_us = |cpu: Duration| cpu.as_secs_f64() * 1e6 / messages as f64;
         let mut figures = vec![
             ("messages", messages as f64),
             ("elapsed_ms", milliseconds(elapsed)),
             ("messages_per_s", messages as f64 / elapsed.as_secs_f64()),
-            throughput(messages * message_bytes as u64, elapsed),
-            ("client_cpu_per_message_us", per_message_us(Processes::own().cpu()? - self.client_cpu)),
         ];
+        figures.extend((message_bytes > 0).then(|| throughput(messages * message_bytes as u64, elapsed)));
+        figures
+            .push(("client_cpu_per_message_us", per_message_us(Processes::own().cpu()? - self.client_cpu)));
         if let Some((cpu_at_start, server)) = self.server {
             let cpu = server.cpu_once_quiet(QUIET_AFTER)? - cpu_at_start;
             figures.push(("server_cpu_per_message_us", per_message_us(cpu)));
@@ -65,6 +71,12 @@ pub(crate) fn idle(server: Processes, span: Duration) -> Result<Figures> {
     let mut figures = vec![("server_cpu_percent", share * 100.0)];
     figures.extend(server.memory()?);
     Ok(figures)
+}
+
+/// A server's resident memory once its background work is done.
+pub(crate) fn settled_memory_bytes(server: &Processes) -> Result<f64> {
+    server.cpu_once_quiet(QUIET_AFTER)?;
+    Ok(server.resident_mib()? * f64::from(1 << 20))
 }
 
 pub(crate) fn throughput(bytes: u64, elapsed: Duration) -> (&'static str, f64) {

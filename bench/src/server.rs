@@ -14,10 +14,11 @@ use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::interrupt;
-use crate::limits::PATIENCE;
+use crate::limits::{PATIENCE, SETTLING_PATIENCE};
+use crate::{http, interrupt};
 
 const CONNECT_INTERVAL: Duration = Duration::from_micros(250);
+const RETRY_INTERVAL: Duration = Duration::from_millis(1);
 const LOG_LINES_SHOWN: usize = 10;
 
 /// Keeps the suite's servers away from the user's own secret, and so from the user's own nodes.
@@ -26,6 +27,18 @@ static CLUSTER_SECRET: LazyLock<String> =
 
 pub(crate) fn free_address() -> Result<String> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.to_string())
+}
+
+/// Asks again for as long as a server that is still loading may refuse.
+pub(crate) fn retry<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + SETTLING_PATIENCE;
+    loop {
+        match attempt() {
+            Err(_) if Instant::now() < deadline => interrupt::check()?,
+            outcome => return outcome,
+        }
+        std::thread::sleep(RETRY_INTERVAL);
+    }
 }
 
 /// A child process that accepts connections. Dropping it sends SIGKILL.
@@ -64,8 +77,8 @@ impl Server {
     }
 
     /// Polls with bare connections, so that no client's reconnect back-off adds to a start-up time.
-    fn wait_until_listening(&mut self) -> Result<()> {
-        while TcpStream::connect(&self.address).is_err() {
+    fn wait_until_listening(&mut self, address: &str) -> Result<()> {
+        while TcpStream::connect(address).is_err() {
             if let Some(status) = self.child.try_wait()? {
                 bail!("the server ended while starting ({status})");
             }
@@ -85,7 +98,7 @@ impl Drop for Server {
     }
 }
 
-/// A Pheme binary with a temporary folder for its data, key and log, which outlives restarts.
+/// A server's binary with a temporary folder for its data, key and log, which outlives restarts.
 pub(crate) struct Installation {
     binary: PathBuf,
     folder: TempDir,
@@ -106,17 +119,41 @@ impl Installation {
         self.start_with(&["--http", "off"])
     }
 
+    /// Starts Pheme with an HTTP listener too, waits until it is ready, and returns the target that names it.
+    pub(crate) fn start_with_http(&self) -> Result<(Server, http::Target)> {
+        let address = free_address()?;
+        let mut server = self.start_with(&["--http", &address])?;
+        server.wait_until_listening(&address)?;
+        let target = http::Target::of(&server, &address);
+        retry(|| target.check_ready())?;
+        Ok((server, target))
+    }
+
     pub(crate) fn start_with(&self, flags: &[&str]) -> Result<Server> {
         let address = free_address()?;
-        let log = File::options().create(true).append(true).open(self.log_path())?;
         let mut command = Command::new(&self.binary);
         command.arg("serve");
         command.arg("--data-dir").arg(self.folder.path().join("data"));
         command.arg("--key-file").arg(self.folder.path().join("key"));
         command.args(["--kafka", &address, "--peer", "127.0.0.1:0"]).args(flags);
         command.env("PHEME_CLUSTER_SECRET", &*CLUSTER_SECRET);
-        let mut server = Server::spawn(command.stdout(log.try_clone()?).stderr(log), address)?;
-        server.wait_until_listening()?;
+        self.launch(&mut command, &address)
+    }
+
+    /// Starts Redis so that it keeps Pheme's promise: a reply comes only after a sync.
+    pub(crate) fn start_redis(&self) -> Result<Server> {
+        let address = free_address()?;
+        let (host, port) = address.split_once(':').expect("an address has a port");
+        let mut command = Command::new(&self.binary);
+        command.args(["--bind", host, "--port", port, "--dir"]).arg(self.folder.path());
+        command.args(["--appendonly", "yes", "--appendfsync", "always", "--save", ""]);
+        self.launch(&mut command, &address)
+    }
+
+    fn launch(&self, command: &mut Command, address: &str) -> Result<Server> {
+        let log = File::options().create(true).append(true).open(self.log_path())?;
+        let mut server = Server::spawn(command.stdout(log.try_clone()?).stderr(log), address.to_owned())?;
+        server.wait_until_listening(address)?;
         Ok(server)
     }
 

@@ -1,6 +1,6 @@
 //! Runs rows of measurements on Pheme and on a yardstick in turn, so that both meet the same noise.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use clap::{Args, value_parser};
@@ -16,6 +16,9 @@ pub(crate) struct Suite {
     /// The `pheme` binary, built with --release.
     #[arg(long, value_name = "PATH")]
     pheme: PathBuf,
+    /// The yardstick of the rows for delayed delivery: Redis 6.2 or later.
+    #[arg(long, value_name = "PATH", default_value = "redis-server")]
+    redis: PathBuf,
     /// Run only these rows.
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
@@ -34,6 +37,9 @@ pub(crate) struct Suite {
     /// How much the new node of `catch-up` has to copy.
     #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(1..))]
     pub(crate) megabytes: u32,
+    /// Divide the counts in the rows for delayed delivery by this, to try them out quickly.
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..=10_000))]
+    shrink: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -72,8 +78,25 @@ impl Suite {
 
     /// Lends `work` an empty installation of Pheme, and removes it afterwards.
     pub(crate) fn with_installation<T>(&self, work: impl FnOnce(&Installation) -> Result<T>) -> Result<T> {
-        let installation = Installation::new(&self.pheme, &self.scratch_dir)?;
+        self.with_installation_of(&self.pheme, work)
+    }
+
+    /// The same for Redis.
+    pub(crate) fn with_redis<T>(&self, work: impl FnOnce(&Installation) -> Result<T>) -> Result<T> {
+        self.with_installation_of(&self.redis, work)
+    }
+
+    fn with_installation_of<T>(
+        &self,
+        binary: &Path,
+        work: impl FnOnce(&Installation) -> Result<T>,
+    ) -> Result<T> {
+        let installation = Installation::new(binary, &self.scratch_dir)?;
         work(&installation).map_err(|error| installation.explain(error))
+    }
+
+    pub(crate) fn shrunk(&self, count: u64) -> u64 {
+        count / self.shrink
     }
 
     /// Lends `work` a Pheme that has just started with no data.

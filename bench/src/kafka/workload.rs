@@ -15,6 +15,7 @@ use self::read::Read;
 use super::Target;
 use super::topic::Admin;
 use super::writer::Records;
+use crate::command_line;
 use crate::measure::Figures;
 
 #[derive(Subcommand)]
@@ -64,11 +65,7 @@ impl Workload {
         }
     }
 
-    /// The workload that a command line such as `produce --partitions 3` stands for.
-    pub(super) fn parse(command_line: &str) -> Result<Self> {
-        let command = Self::augment_subcommands(clap::Command::new("workload").no_binary_name(true));
-        Ok(clap::FromArgMatches::from_arg_matches(
-            &command.try_get_matches_from(command_line.split_whitespace())?,
-        )?)
+    pub(super) fn parse(line: &str) -> Result<Self> {
+        command_line::parse(line)
     }
 }

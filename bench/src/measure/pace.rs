@@ -18,6 +18,10 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    pub(crate) fn of(count: u64) -> Self {
+        Self { seconds: None, count: Some(count) }
+    }
+
     /// The unmeasured run that comes first.
     pub(crate) fn warm_up(self) -> Self {
         Self {

@@ -56,9 +56,19 @@ impl Processes {
     }
 
     /// Resident memory now, and the most since each process started.
-    pub(super) fn memory(&self) -> Result<Figures> {
-        let total = |field| self.0.iter().map(|&id| mebibytes(id, field)).sum::<Result<f64>>();
-        Ok(vec![("server_memory_mib", total("VmRSS:")?), ("server_peak_memory_mib", total("VmHWM:")?)])
+    pub(crate) fn memory(&self) -> Result<Figures> {
+        Ok(vec![
+            ("server_memory_mib", self.resident_mib()?),
+            ("server_peak_memory_mib", self.total_mib("VmHWM:")?),
+        ])
+    }
+
+    pub(super) fn resident_mib(&self) -> Result<f64> {
+        self.total_mib("VmRSS:")
+    }
+
+    fn total_mib(&self, field: &str) -> Result<f64> {
+        self.0.iter().map(|&id| mebibytes(id, field)).sum()
     }
 }
 
