@@ -1,4 +1,7 @@
 //! Reading a request's body, within bounds on its size, on its pace and on all bodies together.
+//!
+//! A body takes room as it arrives, so one that stalls holds little. Half-read bodies could then fill the room
+//! and wait for each other. So a body that finds none moves to a reserve, where it waits once for all it needs.
 
 use std::time::Duration;
 
@@ -9,79 +12,107 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::limits::{
-    BODIES_MAX_BYTES, BODY_GRACE, BODY_MIN_BYTES_PER_SECOND, BODY_ROOM_TIMEOUT, SMALL_BYTES,
+    BODIES_MAX_BYTES, BODIES_RESERVE_BYTES, BODY_GRACE, BODY_MIN_BYTES_PER_SECOND, BODY_ROOM_TIMEOUT,
+    SMALL_BYTES,
 };
 use crate::problem::{Code, Problem};
 
 /// It bounds the memory of the process, so there is one however many listeners there are.
-static ROOM: Semaphore = Semaphore::const_new(BODIES_MAX_BYTES);
+static ROOM: Room = Room::new(BODIES_MAX_BYTES, BODIES_RESERVE_BYTES);
+
+/// How many times what has arrived of a body is made room for, so that it is seldom moved.
+const GROWTH: usize = 4;
 
 /// A body's share of the room for all, given back when dropped.
 pub(crate) type Share<'a> = Option<SemaphorePermit<'a>>;
 
 pub(crate) async fn read(body: Body, max_bytes: usize) -> Result<(Bytes, Share<'static>), Problem> {
-    read_within(&ROOM, body, max_bytes).await
+    ROOM.read(body, max_bytes).await
 }
 
-/// Room is taken once, for all that the body may come to, so that half-read bodies never wait for each other.
-async fn read_within(
-    room: &Semaphore,
-    mut body: Body,
-    max_bytes: usize,
-) -> Result<(Bytes, Share<'_>), Problem> {
-    let too_large = || Problem::new(Code::TooLarge, format!("this body may have at most {max_bytes} bytes"));
-    let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
-    let most_bytes = declared.unwrap_or(max_bytes);
-    if most_bytes > max_bytes {
-        return Err(too_large());
+struct Room {
+    common: Semaphore,
+    reserve: Semaphore,
+}
+
+impl Room {
+    const fn new(common_bytes: usize, reserve_bytes: usize) -> Self {
+        Self { common: Semaphore::const_new(common_bytes), reserve: Semaphore::const_new(reserve_bytes) }
     }
-    let (mut whole, mut share) = (Vec::new(), None);
-    let mut deadline = Instant::now() + BODY_GRACE;
-    while !body.is_end_stream() {
-        let frame = timeout_at(deadline, body.frame()).await;
-        let Some(frame) =
-            frame.map_err(|_| Problem::new(Code::Timeout, "the body did not arrive in time"))?
-        else {
-            break;
-        };
-        let frame = frame.map_err(|error| Problem::invalid(format!("the body is broken: {error}")))?;
-        let Ok(piece) = frame.into_data() else { continue };
-        let bytes = whole.len() + piece.len();
-        if bytes > max_bytes {
+
+    async fn read(&self, mut body: Body, max_bytes: usize) -> Result<(Bytes, Share<'_>), Problem> {
+        let too_large =
+            || Problem::new(Code::TooLarge, format!("this body may have at most {max_bytes} bytes"));
+        let too_slow = |_| Problem::new(Code::Timeout, "the body did not arrive in time");
+        let declared = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        let most_bytes = declared.unwrap_or(max_bytes);
+        if most_bytes > max_bytes {
             return Err(too_large());
         }
-        if bytes > SMALL_BYTES && share.is_none() {
-            share = Some(wait_for(room, most_bytes).await?);
-            whole.reserve_exact(declared.map_or(0, |declared| declared - whole.len()));
-            deadline = deadline.max(Instant::now() + BODY_GRACE);
+        let (mut whole, mut share) = (Vec::new(), None);
+        let mut deadline = Instant::now() + BODY_GRACE;
+        while !body.is_end_stream()
+            && let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)?
+        {
+            let frame = frame.map_err(|error| Problem::invalid(format!("the body is broken: {error}")))?;
+            let Ok(piece) = frame.into_data() else { continue };
+            let bytes = whole.len() + piece.len();
+            if bytes > max_bytes {
+                return Err(too_large());
+            }
+            if bytes > whole.capacity() {
+                let capacity = (GROWTH * bytes).min(if bytes > SMALL_BYTES {
+                    most_bytes
+                } else {
+                    SMALL_BYTES.min(most_bytes)
+                });
+                if capacity > SMALL_BYTES && !self.try_grow(&mut share, capacity) {
+                    share = Some(self.wait_for_reserve(most_bytes).await?);
+                    deadline = deadline.max(Instant::now() + BODY_GRACE);
+                }
+                if declared == Some(piece.len()) {
+                    return Ok((piece, share));
+                }
+                whole.reserve_exact(capacity - whole.len());
+            }
+            whole.extend_from_slice(&piece);
+            deadline += Duration::from_secs(piece.len() as u64) / BODY_MIN_BYTES_PER_SECOND as u32;
         }
-        if declared == Some(piece.len()) {
-            return Ok((piece, share));
-        }
-        whole.extend_from_slice(&piece);
-        deadline += Duration::from_secs(piece.len() as u64) / BODY_MIN_BYTES_PER_SECOND as u32;
+        Ok((whole.into(), share))
     }
-    let share = share.and_then(|mut share| share.split(whole.len()));
-    Ok((whole.into(), share))
-}
 
-async fn wait_for(room: &Semaphore, bytes: usize) -> Result<SemaphorePermit<'_>, Problem> {
-    let share = timeout(BODY_ROOM_TIMEOUT, room.acquire_many(bytes as u32)).await;
-    share.ok().and_then(Result::ok).ok_or_else(|| {
-        Problem::new(Code::Unavailable, "the node is taking in as many large bodies as it may; try again")
-    })
+    /// A share of the reserve is always large enough, so the two kinds are never merged.
+    fn try_grow<'a>(&'a self, share: &mut Share<'a>, bytes: usize) -> bool {
+        let held_bytes = share.as_ref().map_or(0, SemaphorePermit::num_permits);
+        if held_bytes < bytes {
+            let Ok(mut grown) = self.common.try_acquire_many((bytes - held_bytes) as u32) else {
+                return false;
+            };
+            share.take().into_iter().for_each(|held| grown.merge(held));
+            *share = Some(grown);
+        }
+        true
+    }
+
+    async fn wait_for_reserve(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Problem> {
+        let share = timeout(BODY_ROOM_TIMEOUT, self.reserve.acquire_many(bytes as u32)).await;
+        share.ok().and_then(Result::ok).ok_or_else(|| {
+            Problem::new(Code::Unavailable, "the node is taking in as many large bodies as it may; try again")
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::convert::Infallible;
 
+    use futures_util::future::join_all;
     use futures_util::{StreamExt, stream};
     use tokio::time::sleep;
 
     use super::*;
 
-    const LARGE_BYTES: usize = 4 * SMALL_BYTES;
+    const LARGE_BYTES: usize = 16 * SMALL_BYTES;
 
     /// A body of unknown length, with one piece a second.
     fn paced(pieces: usize, piece_bytes: usize) -> Body {
@@ -91,28 +122,34 @@ mod tests {
         }))
     }
 
-    async fn outcome(room: &Semaphore, body: Body, max_bytes: usize) -> Result<usize, Code> {
-        let read = read_within(room, body, max_bytes).await;
-        read.map(|(bytes, _)| bytes.len()).map_err(|problem| problem.code)
+    async fn outcome(room: &Room, body: Body, max_bytes: usize) -> Result<usize, Code> {
+        room.read(body, max_bytes).await.map(|(bytes, _)| bytes.len()).map_err(|problem| problem.code)
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_trickle_times_out_and_a_steady_body_takes_as_long_as_it_needs() {
-        let (room, pace) = (Semaphore::new(BODIES_MAX_BYTES), BODY_MIN_BYTES_PER_SECOND);
+        let (room, pace) = (Room::new(BODIES_MAX_BYTES, 0), BODY_MIN_BYTES_PER_SECOND);
         assert_eq!(outcome(&room, paced(60, 1), 100 * pace).await, Err(Code::Timeout));
         assert_eq!(outcome(&room, paced(60, pace), 100 * pace).await, Ok(60 * pace));
         assert_eq!(outcome(&room, paced(60, pace), 59 * pace).await, Err(Code::TooLarge));
-        assert_eq!(room.available_permits(), BODIES_MAX_BYTES);
+        assert_eq!(room.common.available_permits(), BODIES_MAX_BYTES);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn half_read_bodies_that_fill_the_room_all_finish() {
+        let room = Room::new(LARGE_BYTES, LARGE_BYTES);
+        let bodies = (0..3).map(|_| outcome(&room, paced(5, 2 * SMALL_BYTES), LARGE_BYTES));
+        assert_eq!(join_all(bodies).await, [Ok(10 * SMALL_BYTES); 3]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn with_no_room_large_bodies_are_refused_and_small_ones_go_on() {
-        let room = Semaphore::new(LARGE_BYTES);
+        let room = Room::new(LARGE_BYTES, LARGE_BYTES);
         let of = |bytes| Body::from(vec![0; bytes]);
-        let first = read_within(&room, paced(2, SMALL_BYTES), LARGE_BYTES).await.unwrap();
-        assert_eq!(room.available_permits(), 2 * SMALL_BYTES);
+        let first = room.read(of(LARGE_BYTES), LARGE_BYTES).await.unwrap();
+        let _second = room.read(of(LARGE_BYTES), LARGE_BYTES).await.unwrap();
 
-        assert_eq!(outcome(&room, of(LARGE_BYTES), LARGE_BYTES).await, Err(Code::Unavailable));
+        assert_eq!(outcome(&room, of(SMALL_BYTES + 1), LARGE_BYTES).await, Err(Code::Unavailable));
         assert_eq!(outcome(&room, of(SMALL_BYTES), LARGE_BYTES).await, Ok(SMALL_BYTES));
         drop(first);
         assert_eq!(outcome(&room, of(LARGE_BYTES), LARGE_BYTES).await, Ok(LARGE_BYTES));

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use pheme_client::api::messages::Batch;
+
 /// A request's line and headers together.
 pub(crate) const REQUEST_HEAD_MAX_BYTES: usize = 64 * 1024;
 
@@ -17,8 +19,11 @@ pub(crate) const CLUSTER_BODY_MAX_BYTES: usize = 4 << 10;
 /// A body or reply up to this size is part of what a connection costs, and is not counted.
 pub(crate) const SMALL_BYTES: usize = 16 << 10;
 
-/// All larger bodies that are being read or worked on. Past this, requests wait.
+/// All larger bodies that are being read or worked on. Past this, they wait for the reserve.
 pub(crate) const BODIES_MAX_BYTES: usize = 128 << 20;
+
+/// Room for the largest body twice.
+pub(crate) const BODIES_RESERVE_BYTES: usize = 2 * Batch::MAX_BYTES;
 
 /// How long they wait before they are refused.
 pub(crate) const BODY_ROOM_TIMEOUT: Duration = Duration::from_secs(10);

@@ -3,6 +3,7 @@
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use pheme_broker::batch::BatchError;
 use pheme_broker::cluster::AdminError;
 use pheme_broker::schedule::TimingError;
 use pheme_broker::{
@@ -20,6 +21,7 @@ pub(crate) const PROBLEM_JSON: &str = "application/problem+json";
 pub(crate) struct Problem {
     pub(crate) code: Code,
     detail: String,
+    index: Option<u32>,
 }
 
 impl Problem {
@@ -27,7 +29,12 @@ impl Problem {
     pub(crate) fn new(code: Code, detail: impl ToString) -> Self {
         let mut detail = detail.to_string();
         detail.truncate(detail.floor_char_boundary(DETAIL_MAX_BYTES));
-        Self { code, detail }
+        Self { code, detail, index: None }
+    }
+
+    /// Blames the message at this place in a batch.
+    pub(crate) fn at(self, index: u32) -> Self {
+        Self { index: Some(index), ..self }
     }
 
     pub(crate) fn invalid(detail: impl ToString) -> Self {
@@ -40,8 +47,8 @@ impl Problem {
 
     pub(crate) fn into_json(self) -> String {
         let title = self.status().canonical_reason().unwrap_or_default().to_owned();
-        let problem =
-            api::Problem { code: self.code, status: self.code.status(), title, detail: self.detail };
+        let Self { code, detail, index } = self;
+        let problem = api::Problem { code, status: code.status(), title, detail, index };
         serde_json::to_string(&problem).expect("a problem is JSON")
     }
 }
@@ -125,8 +132,16 @@ impl From<PublishError> for Problem {
     fn from(error: PublishError) -> Self {
         let code = match error {
             PublishError::UnknownTopic => Code::UnknownTopic,
-            PublishError::Timing { reason: TimingError::DuplicateId, .. } => Code::DuplicateId,
-            PublishError::Timing { .. } | PublishError::Invalid(_) => Code::InvalidMessage,
+            PublishError::Timing { index, reason } => {
+                let code =
+                    if reason == TimingError::DuplicateId { Code::DuplicateId } else { Code::InvalidMessage };
+                return Self::new(code, reason).at(index.cast_unsigned());
+            }
+            PublishError::Invalid(BatchError::MissingKey { index }) => {
+                return Self::new(Code::InvalidMessage, "the topic is compacted, so a message needs a key")
+                    .at(index.cast_unsigned());
+            }
+            PublishError::Invalid(_) => Code::InvalidMessage,
             PublishError::TooLarge { .. } => Code::TooLarge,
             PublishError::TooManyHeld => Code::LimitReached,
             PublishError::OutOfOrderSequence { .. } | PublishError::StaleProducerEpoch { .. } => {

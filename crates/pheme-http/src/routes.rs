@@ -1,6 +1,6 @@
 //! The areas of the API put together, and the paths beside them.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -8,27 +8,34 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Extension, Router};
+use bytes::Bytes;
 use pheme_broker::access::{Action, Resource};
 use pheme_net::Peer;
 
 use crate::login::Caller;
+use crate::openapi::Routes;
 use crate::problem::{Code, Problem};
-use crate::reply::Json;
+use crate::reply::json_response;
 use crate::{Phase, Status, accounts, cluster, groups, openapi, queues, schedule, topics};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(crate) fn router(status: Status) -> Router {
-    let (api, description) = openapi::assemble([
+fn areas() -> impl IntoIterator<Item = Routes> {
+    [
         accounts::routes(),
         cluster::routes(),
         groups::routes(),
         queues::routes(),
         schedule::routes(),
         topics::routes(),
-    ]);
-    let description = Arc::new(description);
-    api.route("/v1/openapi.json", get(move || std::future::ready(Json(openapi::complete(&description)))))
+    ]
+}
+
+pub(crate) fn router(status: Status) -> Router {
+    let (api, description) = openapi::assemble(areas());
+    // Written when it is first asked for, so that a start does not wait for it.
+    let document = Arc::new(LazyLock::new(move || Bytes::from(openapi::complete(&description).to_string())));
+    api.route("/v1/openapi.json", get(move || std::future::ready(json_response(Bytes::clone(&document)))))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .method_not_allowed_fallback(async || {
@@ -64,4 +71,22 @@ async fn metrics(
     }
     let body = status.encode_metrics().map_err(|error| Problem::new(Code::Internal, error))?;
     Ok(([(CONTENT_TYPE, OPENMETRICS)], body))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    /// The document has one schema of each name, and would silently keep the first.
+    #[test]
+    fn no_two_areas_give_one_name_to_different_schemas() {
+        let mut known = BTreeMap::new();
+        for area in areas() {
+            for (name, schema) in openapi::assemble([area]).1.components.unwrap().schemas {
+                assert!(*known.entry(name.clone()).or_insert_with(|| schema.clone()) == schema, "{name}");
+            }
+        }
+    }
 }

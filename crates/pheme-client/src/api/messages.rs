@@ -157,6 +157,7 @@ pub struct NewMessageFields<'a> {
     /// Short for the header `pheme-deliver-at`.
     deliver_at: Option<i64>,
     /// Short for the header `pheme-ttl-ms`.
+    #[schema(minimum = 1)]
     ttl_ms: Option<u64>,
     /// Short for the header `pheme-id`, as text.
     #[schema(value_type = Option<String>)]

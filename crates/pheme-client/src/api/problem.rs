@@ -17,6 +17,9 @@ pub struct Problem {
     pub title: String,
     /// A sentence that says what is wrong and what to do.
     pub detail: String,
+    /// The place in its batch of the message at fault, from 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
 }
 
 macro_rules! catalogue {

@@ -21,6 +21,7 @@ pub struct NewTopic {
     #[schema(minimum = 1, maximum = 65_535)]
     pub replication_factor: Option<u16>,
     /// Settings under Kafka's names, such as `retention.ms`.
+    #[schema(example = json!({"retention.ms": "86400000"}))]
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: BTreeMap<String, String>,
 }

@@ -1,5 +1,6 @@
 //! Reading a batch's JSON straight into drafts, whose bytes are slices of the body.
 
+use std::cell::Cell;
 use std::fmt::{self, Display, Write};
 
 use bytes::{Bytes, BytesMut};
@@ -21,14 +22,20 @@ const DIGITS_BYTES: usize = 1 << 10;
 const NUMBER_MAX_BYTES: usize = 20;
 
 pub(super) fn parse(body: &Bytes) -> Result<Vec<Draft>, Problem> {
-    parse_json(body, Whole(body))
+    let at_fault = Cell::new(None);
+    let parsed = parse_json(body, Whole(Messages { body, at_fault: &at_fault }));
+    parsed.map_err(|problem| at_fault.get().into_iter().fold(problem, Problem::at))
 }
 
 /// Reads the object.
-struct Whole<'a>(&'a Bytes);
+struct Whole<'a>(Messages<'a>);
 
 /// Reads its array.
-struct Messages<'a>(&'a Bytes);
+struct Messages<'a> {
+    body: &'a Bytes,
+    /// The message that could not be read.
+    at_fault: &'a Cell<Option<u32>>,
+}
 
 #[derive(Deserialize)]
 #[serde(field_identifier, rename_all = "lowercase")]
@@ -53,7 +60,7 @@ impl<'de> Visitor<'de> for Whole<'de> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Vec<Draft>, A::Error> {
         fields.next_key::<Field>()?.ok_or_else(|| Error::missing_field("messages"))?;
-        let drafts = fields.next_value_seed(Messages(self.0))?;
+        let drafts = fields.next_value_seed(self.0)?;
         fields.next_key::<Field>()?.map_or(Ok(drafts), |_| Err(Error::duplicate_field("messages")))
     }
 }
@@ -75,14 +82,16 @@ impl<'de> Visitor<'de> for Messages<'de> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut messages: A) -> Result<Vec<Draft>, A::Error> {
         // About right for messages of 100 bytes, and never more memory than the body has.
-        let mut drafts = Vec::with_capacity((self.0.len() / size_of::<Draft>()).min(Batch::MAX_MESSAGES));
+        let mut drafts = Vec::with_capacity((self.body.len() / size_of::<Draft>()).min(Batch::MAX_MESSAGES));
         let (mut digits, mut header_count) = (BytesMut::new(), 0);
-        let at = |index: usize, error: &dyn Display| A::Error::custom(format!("message {index}: {error}"));
-        while let Some(fields) =
-            messages.next_element::<NewMessageFields<'de>>().map_err(|error| at(drafts.len(), &error))?
-        {
-            let message = fields.decode(|part: &[u8]| self.0.slice_ref(part));
-            let message = message.map_err(|error| at(drafts.len(), &error))?;
+        loop {
+            let message = messages.next_element::<NewMessageFields<'de>>().and_then(|fields| {
+                let decoded = fields.map(|fields| fields.decode(|part: &[u8]| self.body.slice_ref(part)));
+                decoded.transpose().map_err(Error::custom)
+            });
+            let Some(message) = message.inspect_err(|_| self.at_fault.set(Some(drafts.len() as u32)))? else {
+                return Ok(drafts);
+            };
             header_count += message.headers.len();
             if drafts.len() == Batch::MAX_MESSAGES || header_count > BATCH_MAX_HEADERS {
                 let most = Batch::MAX_MESSAGES;
@@ -91,7 +100,6 @@ impl<'de> Visitor<'de> for Messages<'de> {
             }
             drafts.push(draft(message, &mut digits));
         }
-        Ok(drafts)
     }
 }
 

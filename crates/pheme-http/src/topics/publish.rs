@@ -39,7 +39,7 @@ const PUBLISHED_BYTES: usize = 48;
         ("partition" = Option<i32>, Query, description = "Its partition"),
         ("pheme-delay-ms" = Option<u64>, Header, nullable = false, description = "How long it is held"),
         ("pheme-deliver-at" = Option<String>, Header, nullable = false, description = "Until when, in Unix ms or RFC 3339"),
-        ("pheme-ttl-ms" = Option<u64>, Header, nullable = false, description = "Its lifetime"),
+        ("pheme-ttl-ms" = Option<u64>, Header, nullable = false, minimum = 1, description = "Its lifetime"),
         ("pheme-id" = Option<String>, Header, nullable = false, description = "Its name while it is held"),
     ),
     request_body(content = Option<String>, content_type = "application/octet-stream", description = "Its value: any bytes, of any content type"),

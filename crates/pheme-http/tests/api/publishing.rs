@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use pheme_broker::BrokerOptions;
 use pheme_broker::access::Action;
-use pheme_client::api::Code;
 use pheme_client::api::messages::{Batch, Header, NewMessage, Published, PublishedBatch};
+use pheme_client::api::{Code, Problem};
 use serde_json::json;
 
 use crate::support::{TestNode, on_topic, values};
@@ -126,16 +126,12 @@ async fn a_bad_message_is_refused_with_the_reason_and_nothing_of_its_batch_is_st
         (query("").header("pheme-delay", "5"), Code::InvalidMessage, "pheme-delay-ms"),
         (query("").header("pheme-delay-ms", "soon"), Code::InvalidMessage, "soon"),
         (after_a_good_one(json!({"partition": -1})), Code::UnknownPartition, "not -1"),
-        (
-            after_a_good_one(json!({"value": "a", "value_base64": "YQ=="})),
-            Code::InvalidRequest,
-            "message 1: give",
-        ),
-        (after_a_good_one(json!({"key_base64": "?"})), Code::InvalidRequest, "message 1: `key_base64`"),
-        (after_a_good_one(json!({"value": 1})), Code::InvalidRequest, "message 1: invalid type"),
+        (after_a_good_one(json!({"value": "a", "value_base64": "YQ=="})), Code::InvalidRequest, "not both"),
+        (after_a_good_one(json!({"key_base64": "?"})), Code::InvalidRequest, "`key_base64`"),
+        (after_a_good_one(json!({"value": 1})), Code::InvalidRequest, "invalid type"),
         (after_a_good_one(json!({"vaule": "a"})), Code::InvalidRequest, "`vaule`"),
         (after_a_good_one(json!({"headers": [{}]})), Code::InvalidRequest, "`name`"),
-        (after_a_good_one(json!({"delay_ms": 9000, "ttl_ms": 1})), Code::InvalidMessage, "record 1"),
+        (after_a_good_one(json!({"delay_ms": 9000, "ttl_ms": 1})), Code::InvalidMessage, "would expire"),
         (node.post(BATCHES).body(r#"{"messages": [{}]} {}"#), Code::InvalidRequest, "trailing"),
         (node.post(BATCHES).json(json!({"messages": [], "more": 1})), Code::InvalidRequest, "`more`"),
         (
@@ -146,6 +142,10 @@ async fn a_bad_message_is_refused_with_the_reason_and_nothing_of_its_batch_is_st
     ] {
         let detail = call.await.problem(code);
         assert!(detail.contains(words), "{detail}");
+    }
+    for bad in [json!({"value": 1}), json!({"key_base64": "?"}), json!({"ttl_ms": 0})] {
+        let problem: Problem = serde_json::from_slice(&after_a_good_one(bad).await.body).unwrap();
+        assert_eq!(problem.index, Some(1), "{problem:?}");
     }
     assert_eq!(node.get_orders("").await.messages, []);
 }
