@@ -95,6 +95,19 @@ mod tests {
     }
 
     #[test]
+    fn a_plain_page_is_not_of_the_same_origin_as_a_listener_with_tls() {
+        let is_served = |origin: &str, is_tls| {
+            let address = ([127, 0, 0, 1], 1).into();
+            let peer = Peer { address, is_loopback_listener: false, is_tls, certificate_name: None };
+            let headers = [(HOST, "broker.example"), (ORIGIN, origin)];
+            let headers = headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect();
+            refuse_other_sites(&headers, &peer).is_ok()
+        };
+        assert!(is_served("https://broker.example", true) && is_served("https://broker.example", false));
+        assert!(!is_served("http://broker.example", true));
+    }
+
+    #[test]
     fn addresses_and_names_outside_public_dns_are_private() {
         for host in
             ["10.1.2.3:8080", "[fd00::1]:8080", "pheme:8080", "pheme.shop.svc.cluster.local", "a.INTERNAL"]

@@ -38,7 +38,7 @@ impl FromRequestParts<Status> for Caller {
         let peer = request.extensions.get::<Peer>().expect("the listener says who is connected");
         guard::refuse_other_sites(&request.headers, peer)?;
         // Before the login, which is then no older than this.
-        let is_catching_up = status.phase() == Phase::CatchingUp;
+        let is_catching_up = !matches!(status.phase(), Phase::Serving | Phase::Stopping);
         let (broker, ending) = status.serving()?;
         let principal = match log_in(request, peer, &broker).await {
             // The account may be one that this node has yet to hear of.

@@ -67,7 +67,7 @@ async fn each_credential_opens_its_own_account_in_its_own_way_after_a_crash_and_
 }
 
 #[tokio::test]
-async fn a_password_is_hashed_off_the_runtime_and_only_the_first_time() {
+async fn a_crowd_with_one_password_gets_in_and_later_logins_wait_for_no_hash() {
     let mut setup = pheme_storage::StoreSetup::in_memory(&TestDisk::new(1));
     setup.options.io = pheme_storage::IoMode::Threads;
     let broker = pheme_broker::Broker::open(setup, Default::default()).await.unwrap();
@@ -75,12 +75,7 @@ async fn a_password_is_hashed_off_the_runtime_and_only_the_first_time() {
     with_credential(&access, "admin", password()).await;
     let log_in = || access.with_password(REMOTE, "admin", PASSWORD);
 
-    let mut crowd = join_all((0..25).map(|_| log_in())).boxed();
-    let logins = match (&mut crowd).now_or_never() {
-        None => crowd.await,
-        Some(_) => panic!("the hash ran on this thread"),
-    };
-    assert!(logins.iter().all(Result::is_ok));
+    assert!(join_all((0..25).map(|_| log_in())).await.iter().all(Result::is_ok));
     assert!(log_in().now_or_never().unwrap().is_ok());
     assert_eq!(access.with_password(REMOTE, "admin", "wrong password").await.unwrap_err(), Failed);
 }

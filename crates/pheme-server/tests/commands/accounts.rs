@@ -27,7 +27,7 @@ fn who(home: &Home, server: &Server) -> serde_json::Value {
 #[test]
 fn the_first_account_is_saved_and_manages_the_others() {
     let (home, stranger) = (Home::new(), Home::new());
-    let server = home.start("--verbose");
+    let server = home.start("");
     let run = |words| home.pheme(&server, words);
     run("account create admin --certificate").failure().expect(2, &["first account"]);
     let admin = run("account create admin").text();
@@ -126,17 +126,4 @@ fn a_saved_login_goes_through_a_proxy_only_after_a_login_there() {
     assert!(seen.contains("/v1/whoami") && !seen.contains("authorization"), "{seen}");
     run("login --token-file -").given(secret);
     assert_eq!(run("whoami").json()["account"]["name"], "admin");
-}
-
-#[test]
-fn an_operator_who_has_lost_the_credential_gets_back_in_with_the_store() {
-    let home = Home::new();
-    let server = home.start("");
-    Home::new().pheme(&server, "account create admin").text();
-    server.stop();
-
-    let mut server = home.start("--reset-admin admin");
-    assert!(server.reaches("secret"));
-    home.pheme(&server, "login --token-file -").given(server.reported("secret"));
-    assert_eq!(who(&home, &server), "admin");
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::credentials::prompt;
 use super::credentials::saved::{self, Cluster};
-use super::output::{harmless, print};
+use super::output::{harmless, note, print};
 use super::{CommandError, Target};
 
 /// Each variant is a command of `pheme` itself.
@@ -99,7 +99,9 @@ async fn log_out(target: &Target, all: bool) -> Result<(), CommandError> {
     let outcome = if all {
         saved::forget_all().map(|()| "logged out of every cluster")?
     } else {
-        let cluster = Cluster::of(&target.anonymous()?).await?;
+        let hint =
+            |_: &_| note("only a node can say which cluster is meant; `pheme logout --all` needs none");
+        let cluster = Cluster::of(&target.anonymous()?).await.inspect_err(hint)?;
         let had_login = cluster.map_or(Ok(false), |cluster| cluster.forget())?;
         if had_login { "logged out" } else { "no login is saved for this cluster" }
     };

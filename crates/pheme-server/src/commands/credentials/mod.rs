@@ -22,6 +22,7 @@ const PASSWORD_VARIABLE: &str = "PHEME_PASSWORD";
 
 // Like all of `Target`'s flags, these are global.
 #[derive(Debug, Args)]
+#[group(skip)]
 pub(crate) struct Login {
     /// Log in as this account, with the password in --password-file or PHEME_PASSWORD, or else at a prompt
     #[arg(
