@@ -9,7 +9,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
-use pheme_storage::{KeyFileError, MasterKey, StoreId};
+use pheme_storage::{Disk, KeyFileError, MasterKey, StoreId, StoreSetup};
 
 /// Why there is no key to open the store with.
 #[derive(Debug, thiserror::Error)]
@@ -103,6 +103,21 @@ impl KeyPlace {
             outcome => outcome?,
         };
         Ok(Key { master, path })
+    }
+
+    /// For a cluster's node whose keyring is damaged or gone: the key that its memo opens with, and an
+    /// id by which that key will be found again.
+    pub(crate) fn key_of_memo(&self, disk: &dyn Disk) -> Option<(StoreId, Key)> {
+        let ids = match self {
+            Self::Given(_) => vec![StoreId::random()],
+            Self::PerStore { folder, .. } => {
+                let files = folder.read_dir().ok()?.flatten();
+                files.filter_map(|file| file.path().file_stem()?.to_str()?.parse().ok()).collect()
+            }
+        };
+        let keys = ids.into_iter().filter_map(|id| Some((id, self.key_of_existing_store(id).ok()?)));
+        // Without a memo no key file is read, since one that is a pipe can be read only once.
+        StoreSetup::has_memo(disk).then_some(keys)?.find(|(_, key)| StoreSetup::opens_memo(disk, &key.master))
     }
 
     fn file(&self, store: StoreId) -> PathBuf {

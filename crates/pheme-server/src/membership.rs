@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use pheme_broker::cluster::{self, ClusterOptions, PeerOptions, Profile, Restart, TcpNetwork};
+use pheme_broker::cluster::{self, ClusterOptions, Layout, PeerOptions, Profile, Restart, TcpNetwork};
 use pheme_storage::MasterKey;
 
 use crate::failure::Failure;
@@ -29,6 +29,10 @@ impl Membership {
             profile: profile(settings, listeners),
             join: settings.join.as_ref().map(Advertised::to_string),
             replication_factor: settings.replication_factor.unwrap_or(defaults.replication_factor),
+            required: Layout {
+                shards: settings.shards.map(usize::from),
+                replication_factor: settings.replication_factor.map(usize::from),
+            },
             takeover_after: settings.takeover_after,
             ..defaults
         };

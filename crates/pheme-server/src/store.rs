@@ -34,9 +34,16 @@ impl Store {
         let place = KeyPlace::choose(key_file, &folder)?;
 
         let disk = FileDisk::open(&folder).map_err(|error| explain(error, &folder, None))?;
-        let (id, key) = match StoreId::read(&disk).map_err(|error| explain(error, &folder, None))? {
-            Some(id) => (id, place.key_of_existing_store(id)?),
-            None => {
+        let found = StoreId::read(&disk);
+        let remembered = match found {
+            Ok(None) | Err(StorageError::Damaged { .. }) => place.key_of_memo(&disk),
+            _ => None,
+        };
+        let (id, key) = match (remembered, found) {
+            (Some(remembered), _) => remembered,
+            (None, Err(error)) => return Err(explain(error, &folder, None)),
+            (None, Ok(Some(id))) => (id, place.key_of_existing_store(id)?),
+            (None, Ok(None)) => {
                 check_writable(&folder).map_err(|error| explain(error, &folder, None))?;
                 let id = StoreId::random();
                 (id, place.key_of_new_store(id)?)

@@ -1,7 +1,7 @@
 use std::fs;
 use std::net::TcpListener;
 
-use crate::support::{Home, Server, eventually, read, settled, write};
+use crate::support::{Home, Server, eventually, files, read, settled, write};
 
 #[test]
 fn a_node_with_another_secret_is_refused_and_one_with_the_same_in_a_variable_joins() {
@@ -110,4 +110,39 @@ fn the_replication_factor_is_fixed_at_the_first_start() {
     home.start("--replication-factor 2").stop();
     home.refusal("--replication-factor 3").expect(2, &["replication factor of 2", "--replication-factor"]);
     assert_eq!(home.start("").cluster().unwrap().replication_factor, 2);
+}
+
+#[test]
+fn a_joiner_with_another_layout_is_refused_and_never_becomes_a_member() {
+    let home = Home::new();
+    let first = home.start("--name first");
+    for flag in ["--shards", "--replication-factor"] {
+        home.refusal(&format!("--name second {flag} 2 --join {}", first.reported("peer")))
+            .expect(13, &[flag]);
+    }
+    assert_eq!(first.cluster().unwrap().nodes.len(), 1);
+}
+
+#[test]
+fn a_damaged_keyring_is_set_aside_and_replaced_unless_the_key_is_wrong() {
+    let home = Home::new();
+    let first = home.start("--name first");
+    write(&first, "kept");
+    let second = home.join(&first, "--name second");
+    let third = home.join(&first, "--name third --data-dir third");
+    settled(&[&first, &second, &third]);
+    let flags = format!("--name third --data-dir third --peer {}", third.reported("peer"));
+    third.stop();
+    fs::write(home.path("third/keyring"), [0; 4096]).unwrap();
+
+    home.write("wrong", &"2b".repeat(32));
+    let before = files(&home.path("third"));
+    home.refusal(&format!("{flags} --key-file wrong")).expect(8, &["keyring"]);
+    assert!(files(&home.path("third")) == before);
+
+    let third = home.start(&flags);
+    settled(&[&first, &second, &third]);
+    assert!(home.path("third/set-aside-1/checkpoint").exists());
+    third.stop();
+    read(&home.start(&flags), "kept");
 }
