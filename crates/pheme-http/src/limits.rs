@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use pheme_client::api::messages::Batch;
 
+/// How long a reply may stand still because its client does not read.
+pub(crate) const WRITE_STALL_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// A request's line and headers together.
 pub(crate) const REQUEST_HEAD_MAX_BYTES: usize = 64 * 1024;
 

@@ -9,10 +9,10 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use pheme_net::{Connection, Listener, Protocol};
+use pheme_net::{Connection, Impatient, Listener, Protocol};
 use tokio_util::sync::CancellationToken;
 
-use crate::limits::{REQUEST_HEAD_MAX_BYTES, REQUEST_HEAD_TIMEOUT};
+use crate::limits::{REQUEST_HEAD_MAX_BYTES, REQUEST_HEAD_TIMEOUT, WRITE_STALL_TIMEOUT};
 use crate::{Status, routes};
 
 static HTTP: Protocol = Protocol {
@@ -45,7 +45,7 @@ async fn answer(connection: Connection, router: Router) {
         .timer(TokioTimer::new())
         .header_read_timeout(REQUEST_HEAD_TIMEOUT)
         .max_buf_size(REQUEST_HEAD_MAX_BYTES)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(Impatient::new(stream, WRITE_STALL_TIMEOUT)), service)
         .with_upgrades();
     let mut serving = pin!(serving);
     let outcome = tokio::select! {

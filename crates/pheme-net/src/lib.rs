@@ -5,6 +5,7 @@
 //! and writes a [`Stream`], and learns from the [`Peer`] who may be at the other end.
 
 mod handshake;
+mod impatient;
 mod limits;
 mod listener;
 mod peer;
@@ -12,6 +13,7 @@ mod seats;
 mod stream;
 mod tls;
 
+pub use impatient::Impatient;
 pub use listener::{Connection, Listener, Protocol};
 pub use peer::Peer;
 pub use seats::ConnectionLimit;
