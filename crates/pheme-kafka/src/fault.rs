@@ -1,8 +1,13 @@
 //! Why a connection is closed from this side.
 
 use std::io;
+use std::sync::Arc;
 
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::StrBytes;
+use pheme_broker::access::LoginError;
+
+use crate::limits::{LOGIN_FRAME_MAX_BYTES, LOGIN_TIMEOUT};
 
 /// The end of a connection. Its text is the one line that is logged.
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +24,27 @@ pub(crate) enum Fault {
     UnsupportedVersion { api: ApiKey, version: i16 },
     #[error("malformed {api:?} request of version {version}: {cause}")]
     Malformed { api: ApiKey, version: i16, cause: String },
+    #[error(
+        "the client must log in; set its security.protocol to SASL_PLAINTEXT or SASL_SSL, with an account's \
+         name and password"
+    )]
+    LoginRequired,
+    #[error("the login failed: {0}")]
+    LoginFailed(#[from] LoginError),
+    #[error("the client's certificate for {name:?} was refused: {cause}")]
+    CertificateRefused { name: Arc<str>, cause: LoginError },
+    #[error("the SASL mechanism {:?} is not supported; use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", .0.as_str())]
+    UnsupportedMechanism(StrBytes),
+    #[error("a request came out of turn; a login is one SaslHandshake and its tokens, before any other call")]
+    SaslOutOfTurn,
+    #[error("a frame of {0} bytes is over the limit of {LOGIN_FRAME_MAX_BYTES} that holds until the login")]
+    OversizedLogin(usize),
+    #[error("the client did not log in within {LOGIN_TIMEOUT:?}")]
+    SlowLogin,
+    #[error("the login as {0:?} has been revoked")]
+    Revoked(String),
+    #[error("this node is cut off from its cluster, and cannot tell whether the login still holds")]
+    Unconfirmed,
     /// With `acks=0` there is no reply to carry an error, so closing is the only way to tell.
     #[error("a produce request with acks=0 failed: {0}")]
     UnacknowledgedFailure(String),
@@ -38,8 +64,16 @@ impl Fault {
         Some(match self {
             Self::Truncated => "truncated",
             Self::NotKafka(_) | Self::Malformed { .. } => "malformed",
-            Self::Oversized { .. } => "oversized",
+            Self::Oversized { .. } | Self::OversizedLogin(_) => "oversized",
             Self::UnsupportedApi(_) | Self::UnsupportedVersion { .. } => "unsupported",
+            Self::LoginRequired
+            | Self::LoginFailed(_)
+            | Self::CertificateRefused { .. }
+            | Self::UnsupportedMechanism(_)
+            | Self::SaslOutOfTurn
+            | Self::SlowLogin
+            | Self::Unconfirmed
+            | Self::Revoked(_) => "login",
             Self::UnacknowledgedFailure(_) => "produce",
             Self::SlowRequest | Self::SlowReply => "slow",
             Self::Unencodable { .. } => "internal",

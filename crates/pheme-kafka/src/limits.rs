@@ -7,6 +7,8 @@ const MIB: usize = 1024 * KIB;
 
 // One request.
 
+/// Any frame before the client has logged in, so that strangers are charged to no budget.
+pub(crate) const LOGIN_FRAME_MAX_BYTES: usize = UNCHARGED_MAX_BYTES;
 /// For calls that carry no list.
 pub(crate) const SMALL_REQUEST_MAX_BYTES: usize = 64 * KIB;
 /// For calls that list topics, partitions or members.
@@ -65,6 +67,8 @@ pub(crate) const REPLIES_BUDGET_BYTES: usize = 8 * MIB;
 
 // Time.
 
+/// How long a client has to log in. A crowd that reconnects at once queues for its passwords to be hashed.
+pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a connection that waits on its client is looked at.
 pub(crate) const PACE_INTERVAL: Duration = Duration::from_secs(1);
 /// While its budget is short, a transfer must move fast enough to end within this many intervals.

@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{CreatableReplicaAssignment, CreatableTopic};
 use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{BrokerId, CreateTopicsRequest, CreateTopicsResponse};
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::{Broker, NewTopic, TopicConfig};
 
 use super::describe_configs::topic_source;
@@ -13,7 +14,7 @@ use super::{Context, lookup};
 use crate::limits::{CONCURRENT_CHANGES_MAX, CREATED_MAX_TOPICS};
 
 pub(super) async fn answer(context: Context<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let broker = context.broker;
+    let Context { broker, session, .. } = context;
     // A name may have just been freed through another node.
     lookup::catch_up(broker).await;
     let topics = lookup::distinct(request.topics, |topic| topic.name.clone());
@@ -24,7 +25,10 @@ pub(super) async fn answer(context: Context<'_>, request: CreateTopicsRequest) -
                 Err(Refusal::fixed(ResponseError::PolicyViolation, "the request has too many topics"))
             }
             (_, true) => Err(REPEATED_TOPIC),
-            _ => create(broker, &topic, request.validate_only).await,
+            _ => match session.authorize(Action::Manage, Resource::Topic(&topic.name)) {
+                Ok(()) => create(broker, &topic, request.validate_only).await,
+                Err(error) => Err(Refusal::of_lookup(error)),
+            },
         };
         let result = outcome.unwrap_or_else(|refusal| {
             CreatableTopicResult::default()

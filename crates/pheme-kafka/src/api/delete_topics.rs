@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
+use pheme_broker::access::Action;
 use pheme_broker::{Broker, DeleteTopicError};
 
 use super::Context;
@@ -20,7 +21,7 @@ pub(super) async fn answer(context: Context<'_>, request: DeleteTopicsRequest) -
     );
 
     let broker = context.broker;
-    let known = &Topics::new(broker, ResponseError::NotController);
+    let known = &Topics::new(&context, Action::Manage, ResponseError::NotController);
     let topics = lookup::distinct(topics, |topic| (topic.name.clone(), topic.topic_id));
     let deletions = topics.into_iter().map(|(topic, is_repeated)| async move {
         let mut result = DeletableTopicResult::default().with_name(topic.name).with_topic_id(topic.topic_id);
@@ -52,11 +53,11 @@ async fn delete(
             ));
         }
     };
-    let topic = topic.map_err(Refusal::unknown)?;
+    let topic = topic.map_err(Refusal::of_lookup)?;
     result.name = Some(TopicName(topic.name.clone().into()));
     result.topic_id = topic.id.0;
     broker.delete_topic(topic.id).await.map_err(|error| match error {
-        DeleteTopicError::UnknownTopic => Refusal::unknown(ResponseError::UnknownTopicOrPartition),
+        DeleteTopicError::UnknownTopic => Refusal::of_lookup(ResponseError::UnknownTopicOrPartition),
         DeleteTopicError::Once(cause) => Refusal::new(ResponseError::UnknownServerError, cause),
         DeleteTopicError::Unavailable(cause) => Refusal::new(ResponseError::NotController, cause),
     })

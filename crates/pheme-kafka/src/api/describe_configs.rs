@@ -6,6 +6,7 @@ use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::{Broker, BrokerOptions, Setting, SettingKind, TopicConfig, check_topic_name};
 
 use super::Context;
@@ -38,13 +39,13 @@ pub(super) async fn answer(
     let resources = std::mem::take(&mut request.resources);
     let resources =
         lookup::distinct(resources, |resource| (resource.resource_type, resource.resource_name.clone()));
-    let known = Topics::new(context.broker, ResponseError::LeaderNotAvailable);
+    let known = Topics::new(&context, Action::Describe, ResponseError::LeaderNotAvailable);
     let mut results = Vec::with_capacity(resources.len());
     for (resource, _) in resources {
         let result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
-        results.push(match settings_of(context.broker, &known, &resource).await {
+        results.push(match settings_of(&context, &known, &resource).await {
             Ok(settings) => {
                 let keys = resource.configuration_keys.unwrap_or_default();
                 let asked =
@@ -66,15 +67,18 @@ pub(super) fn topic_source(setting: &Setting) -> i8 {
 }
 
 async fn settings_of(
-    broker: &Broker,
+    context: &Context<'_>,
     known: &Topics<'_>,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Setting>, Refusal> {
-    let name = resource.resource_name.as_str();
+    let (broker, name) = (context.broker, resource.resource_name.as_str());
+    if resource.resource_type == BROKER {
+        context.session.authorize(Action::Describe, Resource::Cluster).map_err(Refusal::of_lookup)?;
+    }
     match resource.resource_type {
         TOPIC => {
             check_topic_name(name)?;
-            Ok(known.by_name(name).await.map_err(Refusal::unknown)?.config.describe())
+            Ok(known.by_name(name).await.map_err(Refusal::of_lookup)?.config.describe())
         }
         // No name asks for what has been set at run time for all brokers.
         BROKER if name.is_empty() => Ok(Vec::new()),

@@ -35,12 +35,15 @@ impl Refusal {
         Self { error, message: message.into() }
     }
 
-    /// For a failed look-up.
-    pub(super) fn unknown(error: ResponseError) -> Self {
+    /// For a look-up that failed or was denied.
+    pub(super) fn of_lookup(error: ResponseError) -> Self {
         let message = match error {
             ResponseError::UnknownTopicOrPartition | ResponseError::UnknownTopicId => {
                 "there is no such topic or partition"
             }
+            ResponseError::TopicAuthorizationFailed => "this account lacks the permission for that topic",
+            ResponseError::GroupAuthorizationFailed => "this account lacks the permission for that group",
+            ResponseError::ClusterAuthorizationFailed => "this account lacks the permission for the cluster",
             _ => "this node does not know the topic, and cannot ask the cluster now",
         };
         Self::fixed(error, message)

@@ -10,7 +10,7 @@ use super::errors::{NO_TRANSACTIONS, Refusal};
 /// As in Kafka, a producer that names its old id in order to start afresh simply gets a new one.
 pub(super) async fn answer(context: Context<'_>, request: InitProducerIdRequest) -> InitProducerIdResponse {
     let outcome = match request.transactional_id {
-        None => context.broker.new_producer_id().await.map_err(|_| ResponseError::CoordinatorLoadInProgress),
+        None => new_id(&context).await,
         Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
         Some(_) => Err(refuse_transactions(&context).error),
     };
@@ -19,6 +19,11 @@ pub(super) async fn answer(context: Context<'_>, request: InitProducerIdRequest)
         Ok(id) => response.with_producer_id(ProducerId(id.0)),
         Err(error) => response.with_error_code(error.code()).with_producer_epoch(-1),
     }
+}
+
+async fn new_id(context: &Context<'_>) -> Result<pheme_broker::ProducerId, ResponseError> {
+    context.session.authorize_producer_id()?;
+    context.broker.new_producer_id().await.map_err(|_| ResponseError::CoordinatorLoadInProgress)
 }
 
 /// Not every response has room for a message, so the log is where the reason can be found.

@@ -6,38 +6,56 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::{Broker, LeaderEpoch, Partition, Topic, TopicId};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::Context;
+use crate::connection::Session;
 use crate::limits::CATCH_UP_MAX;
 
 /// A topic, or the error for each of its partitions.
 pub(super) type Found = Result<Arc<Topic>, ResponseError>;
 
-/// One request's view of the topics.
+/// One request's view of the topics, which it reaches only with the permission for its action.
 ///
 /// This node hears of a topic a moment after the node that created it, and clients take some answers
 /// of "unknown" as final. So the first miss has it catch up with the cluster, and look again.
 pub(super) struct Topics<'a> {
+    session: &'a Session<'a>,
     broker: &'a Broker,
+    action: Action,
     if_in_doubt: ResponseError,
     has_caught_up: OnceCell<bool>,
 }
 
 impl<'a> Topics<'a> {
     /// `if_in_doubt` is for a miss when the cluster cannot be asked: a code on which the call is retried.
-    pub(super) fn new(broker: &'a Broker, if_in_doubt: ResponseError) -> Self {
-        Self { broker, if_in_doubt, has_caught_up: OnceCell::new() }
+    pub(super) fn new(context: &Context<'a>, action: Action, if_in_doubt: ResponseError) -> Self {
+        let Context { session, broker, .. } = *context;
+        Self { session, broker, action, if_in_doubt, has_caught_up: OnceCell::new() }
     }
 
     pub(super) async fn by_name(&self, name: &str) -> Found {
+        self.authorize(name)?;
         self.find(|| self.broker.topic(name).ok_or(ResponseError::UnknownTopicOrPartition)).await
     }
 
+    /// As in Kafka, a denial tells that the id is in use. Ids cannot be guessed, and the name stays hidden.
     pub(super) async fn by_id(&self, id: Uuid) -> Found {
+        let topic = self.by_id_unchecked(id).await?;
+        self.authorize(&topic.name).map(|()| topic)
+    }
+
+    /// For a listing, which must leave out what may not be described.
+    pub(super) async fn by_id_unchecked(&self, id: Uuid) -> Found {
         self.find(|| self.broker.topic_by_id(TopicId(id)).ok_or(ResponseError::UnknownTopicId)).await
+    }
+
+    fn authorize(&self, name: &str) -> Result<(), ResponseError> {
+        self.session.authorize(self.action, Resource::Topic(name))
     }
 
     async fn find(&self, look: impl Fn() -> Found) -> Found {

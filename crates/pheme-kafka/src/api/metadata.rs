@@ -9,49 +9,92 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::{Broker, CreateTopicError, NodeId, Partition, Topic, check_topic_name};
 
-use super::cluster::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS};
 use super::lookup::{self, Found, Topics};
 use super::nodes::Nodes;
+use super::reply::Verdict;
 use super::{Context, errors};
+use crate::connection::Address;
+use crate::fault::Fault;
 use crate::limits::AUTO_CREATED_MAX_TOPICS;
 
-pub(super) async fn answer(context: Context<'_>, request: MetadataRequest) -> MetadataResponse {
-    let broker = context.broker;
+pub(super) async fn answer(context: Context<'_>, mut request: MetadataRequest) -> Verdict<MetadataResponse> {
     // Version 0 has no null list, and means all topics by an empty one.
-    let found = match request.topics.filter(|topics| context.version > 0 || !topics.is_empty()) {
-        Some(asked) => find_asked(&context, asked, request.allow_auto_topic_creation).await,
+    request.topics.take_if(|topics| context.version == 0 && topics.is_empty());
+    match context.session.login.settle() {
+        Ok(()) => Verdict::GoOn(describe_all(&context, request).await),
+        // The client may fare better at another node, so it must not be told to give up.
+        Err(fault @ Fault::Unconfirmed) => Verdict::Close(None, fault),
+        // A listing has no room for an error, and an empty one would pass for the truth.
+        Err(fault) => Verdict::Close(request.topics.map(|asked| turn_away(&context, asked)), fault),
+    }
+}
+
+/// For a client that has not logged in. On a bare close it would retry for minutes, and name no cause.
+/// Clients ignore an answer without brokers, so it is told of the one that it has reached.
+fn turn_away(context: &Context<'_>, asked: Vec<MetadataRequestTopic>) -> MetadataResponse {
+    let this_node = listed(BrokerId(context.broker.node_id().0), &context.session.advertised);
+    let topics = asked.into_iter().map(|mut asked| {
+        choose_name_or_id(&mut asked, context.version);
+        refused(asked, ResponseError::TopicAuthorizationFailed)
+    });
+    MetadataResponse::default().with_brokers(vec![this_node]).with_topics(topics.collect())
+}
+
+async fn describe_all(context: &Context<'_>, request: MetadataRequest) -> MetadataResponse {
+    let Context { broker, session, .. } = *context;
+    let found = match request.topics {
+        Some(asked) => find_asked(context, asked, request.allow_auto_topic_creation).await,
         None => {
             lookup::catch_up(broker).await;
-            broker.topics().into_iter().map(Ok).collect()
+            let is_visible = |topic: &Arc<Topic>| session.may(Action::Describe, Resource::Topic(&topic.name));
+            broker.topics().into_iter().filter(is_visible).map(Ok).collect()
         }
     };
-    let nodes = Nodes::seen_from(context.session);
+    let nodes = Nodes::seen_from(session);
     let described = found.into_iter().map(|found| match found {
         Ok(topic) => describe(broker, &nodes, &topic),
         Err(refused) => refused,
     });
     let mut topics: Vec<_> = described.collect();
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        for topic in &mut topics {
+            topic.topic_authorized_operations =
+                topic.name.as_ref().map_or(0, |name| session.topic_operations(name));
+        }
     }
 
-    let brokers = nodes.listed().map(|(id, address)| {
-        MetadataResponseBroker::default()
-            .with_node_id(id)
-            .with_host(address.host.clone())
-            .with_port(address.port)
-    });
+    let brokers = nodes.listed().map(|(id, address)| listed(id, address));
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(broker.cluster_id().to_owned().into()))
         .with_controller_id(nodes.controller())
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = session.cluster_operations();
     }
     response
+}
+
+fn listed(id: BrokerId, address: &Address) -> MetadataResponseBroker {
+    MetadataResponseBroker::default().with_node_id(id).with_host(address.host.clone()).with_port(address.port)
+}
+
+fn refused(asked: MetadataRequestTopic, error: ResponseError) -> MetadataResponseTopic {
+    MetadataResponseTopic::default()
+        .with_error_code(error.code())
+        .with_name(asked.name)
+        .with_topic_id(asked.topic_id)
+}
+
+/// An id counts for more than a name. A reply's name may be null only from version 12.
+fn choose_name_or_id(topic: &mut MetadataRequestTopic, version: i16) {
+    topic.name = match topic.name.take() {
+        Some(name) if topic.topic_id.is_nil() => Some(name),
+        _ => (version < 12).then(TopicName::default),
+    };
 }
 
 /// Each topic, or the answer that refuses it.
@@ -61,15 +104,9 @@ async fn find_asked(
     may_create: bool,
 ) -> Vec<Result<Arc<Topic>, MetadataResponseTopic>> {
     let broker = context.broker;
-    for topic in &mut asked {
-        // An id counts for more than a name. A reply's name may be null only from version 12.
-        topic.name = match topic.name.take() {
-            Some(name) if topic.topic_id.is_nil() => Some(name),
-            _ => (context.version < 12).then(TopicName::default),
-        };
-    }
+    asked.iter_mut().for_each(|topic| choose_name_or_id(topic, context.version));
     let asked = lookup::distinct(asked, |topic| (topic.name.clone(), topic.topic_id));
-    let topics = Topics::new(broker, ResponseError::LeaderNotAvailable);
+    let topics = Topics::new(context, Action::Describe, ResponseError::LeaderNotAvailable);
     let mut found = Vec::with_capacity(asked.len());
     for (topic, _) in &asked {
         found.push(find(&topics, topic).await);
@@ -79,8 +116,9 @@ async fn find_asked(
         let mut creations = Vec::new();
         for ((topic, _), found) in asked.iter().zip(&mut found) {
             if let (Some(name), Err(ResponseError::UnknownTopicOrPartition)) = (&topic.name, &found) {
-                *found = Err(ResponseError::LeaderNotAvailable);
-                if creations.len() < AUTO_CREATED_MAX_TOPICS {
+                let permission = context.session.authorize(Action::Manage, Resource::Topic(name));
+                *found = permission.and(Err(ResponseError::LeaderNotAvailable));
+                if permission.is_ok() && creations.len() < AUTO_CREATED_MAX_TOPICS {
                     creations.push(async move { *found = create(broker, name).await });
                 }
             }
@@ -88,15 +126,11 @@ async fn find_asked(
         join_all(creations).await;
     }
 
-    let outcomes = asked.into_iter().zip(found).map(|((asked, _), found)| {
-        found.map_err(|error| {
-            MetadataResponseTopic::default()
-                .with_error_code(error.code())
-                .with_name(asked.name)
-                .with_topic_id(asked.topic_id)
-        })
-    });
-    outcomes.collect()
+    asked
+        .into_iter()
+        .zip(found)
+        .map(|((asked, _), found)| found.map_err(|error| refused(asked, error)))
+        .collect()
 }
 
 async fn find(topics: &Topics<'_>, asked: &MetadataRequestTopic) -> Found {

@@ -1,7 +1,7 @@
 //! The calls that are served, and a handler for each.
 //!
 //! A handler is an `async fn(Context<'_>, SomeRequest) -> SomeResponse`. To add a call, add its line
-//! to [`APIS`] and its row to `docs/kafka.md`.
+//! to [`APIS`] and its rows to `docs/kafka.md` and `tests/wire/permissions`.
 
 mod api_versions;
 mod cluster;
@@ -17,10 +17,12 @@ mod lookup;
 mod metadata;
 mod nodes;
 mod offsets;
+mod permissions;
 mod produce;
 mod reply;
 mod request;
 mod retired;
+mod sasl;
 
 use std::ops::RangeInclusive;
 
@@ -31,9 +33,11 @@ use self::Handler::{Pipelined, Sequential, Waiting};
 use self::group::{coordinator, inspect, membership, offset_commit, offset_fetch};
 pub(crate) use self::reply::Reply;
 pub(crate) use self::request::{Context, Queued, Request};
+use crate::connection::Login;
 use crate::fault::Fault;
 use crate::limits::{
-    LIST_REQUEST_MAX_BYTES as LIST, PRODUCE_REQUEST_MAX_BYTES as BULK, SMALL_REQUEST_MAX_BYTES as SMALL,
+    LIST_REQUEST_MAX_BYTES as LIST, LOGIN_FRAME_MAX_BYTES as LOGIN, PRODUCE_REQUEST_MAX_BYTES as BULK,
+    SMALL_REQUEST_MAX_BYTES as SMALL,
 };
 
 /// Every call: what ApiVersions advertises is what is dispatched.
@@ -53,12 +57,14 @@ pub(crate) static APIS: &[Api] = &[
     api(ApiKey::SyncGroup,            0..=5,  LIST,  Waiting(|r| r.answer(membership::sync))),
     api(ApiKey::DescribeGroups,       0..=6,  LIST,  Sequential(|r| r.answer(inspect::describe))),
     api(ApiKey::ListGroups,           0..=5,  SMALL, Sequential(|r| r.answer(inspect::list))),
+    api(ApiKey::SaslHandshake,        0..=1,  LOGIN, Sequential(|r| r.answer(sasl::handshake))),
     api(ApiKey::ApiVersions,          0..=4,  SMALL, Sequential(api_versions::negotiate)),
     api(ApiKey::CreateTopics,         2..=7,  LIST,  Sequential(|r| r.answer(create_topics::answer))),
     api(ApiKey::DeleteTopics,         1..=6,  LIST,  Sequential(|r| r.answer(delete_topics::answer))),
     api(ApiKey::InitProducerId,       0..=5,  SMALL, Sequential(|r| r.answer(init_producer_id::answer))),
     api(ApiKey::OffsetForLeaderEpoch, 2..=4,  LIST,  Sequential(|r| r.answer(offsets::for_leader_epoch))),
     api(ApiKey::DescribeConfigs,      0..=4,  LIST,  Sequential(|r| r.answer_retired(describe_configs::answer))),
+    api(ApiKey::SaslAuthenticate,     0..=2,  LOGIN, Sequential(|r| r.answer(sasl::authenticate))),
     api(ApiKey::DescribeCluster,      0..=2,  SMALL, Sequential(|r| r.answer(cluster::describe))),
 ];
 
@@ -89,7 +95,12 @@ const fn api(key: ApiKey, versions: RangeInclusive<i16>, request_max_bytes: usiz
 
 /// Judges a frame by its first bytes, before the rest is read. Gives its call and that call's position
 /// in [`APIS`].
-pub(crate) fn admit(key: i16, version: i16, bytes: usize) -> Result<(usize, &'static Api), Fault> {
+pub(crate) fn admit(
+    key: i16,
+    version: i16,
+    bytes: usize,
+    login: &Login,
+) -> Result<(usize, &'static Api), Fault> {
     let position = APIS.iter().position(|api| api.key as i16 == key).ok_or(Fault::UnsupportedApi(key))?;
     let api = &APIS[position];
     // A client cannot know which versions of ApiVersions to avoid before it has asked.
@@ -98,6 +109,17 @@ pub(crate) fn admit(key: i16, version: i16, bytes: usize) -> Result<(usize, &'st
     }
     if bytes > api.request_max_bytes {
         return Err(Fault::Oversized { api: api.key, bytes, limit: api.request_max_bytes });
+    }
+    let is_logged_in = login.principal().is_some();
+    match api.key {
+        ApiKey::ApiVersions | ApiKey::SaslHandshake | ApiKey::SaslAuthenticate if !is_logged_in => {
+            if bytes > LOGIN {
+                return Err(Fault::OversizedLogin(bytes));
+            }
+        }
+        // Its handler settles the login, since it can tell a client why it is turned away.
+        ApiKey::Metadata if !is_logged_in && bytes <= LOGIN => {}
+        _ => login.settle()?,
     }
     Ok((position, api))
 }

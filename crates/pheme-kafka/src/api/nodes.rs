@@ -16,6 +16,7 @@ const PROTOCOL: &str = "kafka";
 pub(super) struct Nodes {
     up: Vec<NodeId>,
     listed: BTreeMap<NodeId, Address>,
+    drained: Vec<NodeId>,
 }
 
 /// A node that is up and serves Kafka clients.
@@ -42,7 +43,8 @@ impl Nodes {
             .filter_map(|(id, profile)| Some((*id, Address::parse(profile.clients.get(PROTOCOL)?)?)))
             .chain([(here, session.advertised.clone())])
             .collect();
-        Self { up, listed }
+        let drained = up.iter().copied().filter(|&id| cluster.is_drained(id)).collect();
+        Self { up, listed, drained }
     }
 
     pub(super) fn listed(&self) -> impl Iterator<Item = (BrokerId, &Address)> {
@@ -54,8 +56,10 @@ impl Nodes {
     }
 
     /// Any node serves administrative calls. The oldest is named, so that all nodes name the same.
+    /// A drained one is the last choice, since clients may be unable to reach it.
     pub(super) fn controller(&self) -> BrokerId {
-        BrokerId(self.listed.keys().find(|&&id| self.is_up(id)).map_or(-1, |id| id.0))
+        let up = self.listed.keys().filter(|&&id| self.is_up(id));
+        BrokerId(up.min_by_key(|id| self.drained.contains(id)).map_or(-1, |id| id.0))
     }
 
     /// Where a leader or coordinator is, if there is one that clients can use.

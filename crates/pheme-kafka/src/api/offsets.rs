@@ -14,6 +14,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
 };
+use pheme_broker::access::Action;
 use pheme_broker::{Broker, LeaderEpoch, TimedOffset, Timestamp};
 
 use super::lookup::{self, Found, Topics};
@@ -34,7 +35,7 @@ pub(super) async fn list(context: Context<'_>, request: ListOffsetsRequest) -> L
             *mentions.entry((&topic.name, partition.partition_index)).or_default() += 1;
         }
     }
-    let known = Topics::new(context.broker, ResponseError::NotLeaderOrFollower);
+    let known = Topics::new(&context, Action::Describe, ResponseError::NotLeaderOrFollower);
     let mut response = ListOffsetsResponse::default();
     for asked_topic in &request.topics {
         let topic = known.by_name(&asked_topic.name).await;
@@ -92,7 +93,7 @@ pub(super) async fn for_leader_epoch(
     context: Context<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let known = Topics::new(context.broker, ResponseError::NotLeaderOrFollower);
+    let known = Topics::new(&context, Action::Describe, ResponseError::NotLeaderOrFollower);
     let mut response = OffsetForLeaderEpochResponse::default();
     for asked in request.topics {
         let topic = known.by_name(&asked.topic).await;

@@ -7,6 +7,7 @@ use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use pheme_broker::access::Action;
 use pheme_broker::batch::{Compression, Header};
 use pheme_broker::{Appended, Receipt, TopicId};
 use tracing::warn;
@@ -35,7 +36,7 @@ pub(super) async fn queue<'a>(
     request: ProduceRequest,
 ) -> impl Future<Output = Outcome> + use<'a> {
     let refusal = refuse_whole(&request);
-    let known = Topics::new(context.broker, ResponseError::NotLeaderOrFollower);
+    let known = Topics::new(&context, Action::Write, ResponseError::NotLeaderOrFollower);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     let mut receipts = Vec::with_capacity(request.topic_data.iter().map(|t| t.partition_data.len()).sum());
     for asked in request.topic_data {
@@ -75,10 +76,12 @@ async fn publish(
     let batch = data.records.unwrap_or_default();
     let partition = lookup::partition(topic, data.index).map_err(|error| {
         // The topic may be known by the time that the producer's next batch is read.
-        context.broker.note_refusal(&batch);
-        Refusal::unknown(error)
+        if error != ResponseError::TopicAuthorizationFailed {
+            context.broker.note_refusal(&batch);
+        }
+        Refusal::of_lookup(error)
     })?;
-    let topic = topic.as_ref().map_err(|error| Refusal::unknown(*error))?;
+    let topic = topic.as_ref().map_err(|error| Refusal::of_lookup(*error))?;
     if context.version < ZSTD_SINCE && Header::read(&batch).is_ok_and(|h| h.compression == Compression::Zstd)
     {
         return Err(Refusal::fixed(

@@ -15,6 +15,8 @@ pub(crate) struct Reply<'a> {
     pub(crate) insertions: Vec<(usize, Bytes)>,
     /// To be held until the reply is written.
     pub(crate) charge: Option<Charge<'a>>,
+    /// Why the connection ends after this reply. Only a sequential handler may set it.
+    pub(crate) closing: Option<Box<Fault>>,
 }
 
 /// What a reply takes from its request.
@@ -42,6 +44,24 @@ impl<'a, Response: Encodable + HeaderVersion> IntoReply<'a> for Response {
     }
 }
 
+/// The outcome of a call that may be a connection's last.
+pub(super) enum Verdict<Response> {
+    GoOn(Response),
+    Close(Option<Response>, Fault),
+}
+
+impl<'a, Response: IntoReply<'a>> IntoReply<'a> for Verdict<Response> {
+    fn into_reply(self, envelope: Envelope) -> Result<Reply<'a>, Fault> {
+        match self {
+            Self::GoOn(response) => response.into_reply(envelope),
+            Self::Close(None, fault) => Err(fault),
+            Self::Close(Some(response), fault) => {
+                Ok(Reply { closing: Some(Box::new(fault)), ..response.into_reply(envelope)? })
+            }
+        }
+    }
+}
+
 impl Envelope {
     /// A frame's header, with room for a body of `body_bytes`.
     pub(super) fn begin(self, has_tagged_fields: bool, body_bytes: usize) -> Vec<u8> {
@@ -60,6 +80,11 @@ impl Reply<'_> {
     pub(super) fn finish(mut frame: Vec<u8>, insertions: Vec<(usize, Bytes)>) -> Self {
         let length = frame.len() - 4 + insertions.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
         frame[..4].copy_from_slice(&(length as u32).to_be_bytes());
-        Self { encoded: frame.into(), insertions, charge: None }
+        Self { encoded: frame.into(), insertions, charge: None, closing: None }
+    }
+
+    /// A SASL token that travels without a header.
+    pub(crate) fn bare(token: &[u8]) -> Self {
+        Self::finish([&[0; 4], token].concat(), Vec::new())
     }
 }

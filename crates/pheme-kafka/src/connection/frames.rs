@@ -9,11 +9,15 @@ use bytes::{Buf, BufMut, Bytes};
 use pheme_net::ReadHalf;
 use tokio::io::AsyncReadExt;
 
+use super::Login;
 use super::pace::Pace;
 use crate::api::{self, Api};
 use crate::budget::Charge;
 use crate::fault::Fault;
-use crate::limits::{PACE_INTERVAL, PRODUCE_REQUEST_MAX_BYTES, UNCHARGED_MAX_BYTES, USUAL_FRAME_MAX_BYTES};
+use crate::limits::{
+    LOGIN_FRAME_MAX_BYTES, PACE_INTERVAL, PRODUCE_REQUEST_MAX_BYTES, UNCHARGED_MAX_BYTES,
+    USUAL_FRAME_MAX_BYTES,
+};
 use crate::server::Node;
 
 const LENGTH_BYTES: usize = 4;
@@ -44,28 +48,14 @@ impl<'a> Frames<'a> {
     }
 
     /// The next frame, or `None` if the client has closed its side. Not cancel-safe.
-    pub(super) async fn next(&mut self) -> Result<Option<Frame<'a>>, Fault> {
-        if self.unread().is_empty() && poll_fn(|task| self.poll_read_ahead(task)).await? == 0 {
-            return Ok(None);
-        }
-        let announced = self.peek(LENGTH_BYTES).await?.get_i32();
-        let length = usize::try_from(announced)
-            .ok()
-            .filter(|length| (PREFIX_BYTES..=PRODUCE_REQUEST_MAX_BYTES).contains(length))
-            .ok_or(Fault::NotKafka(announced))?;
-        self.consumed_bytes += LENGTH_BYTES;
-
+    pub(super) async fn next(&mut self, login: &Login) -> Result<Option<Frame<'a>>, Fault> {
+        let Some(length) = self.take_length(PREFIX_BYTES).await? else { return Ok(None) };
         let mut prefix = self.peek(PREFIX_BYTES).await?;
         let (key, version, correlation_id) = (prefix.get_i16(), prefix.get_i16(), prefix.get_i32());
-        let (position, api) = api::admit(key, version, length)?;
+        let (position, api) = api::admit(key, version, length, login)?;
 
         // Nothing is allocated or charged for an announcement alone.
-        let start_bytes = length.min(UNCHARGED_MAX_BYTES);
-        let mut bytes = self.peek(start_bytes).await?.to_vec();
-        self.consumed_bytes += start_bytes;
-        if self.unread().is_empty() {
-            (self.buffer, self.consumed_bytes) = (Vec::new(), 0);
-        }
+        let mut bytes = self.take(length.min(UNCHARGED_MAX_BYTES)).await?;
         let node = self.node;
         let budget = if length <= USUAL_FRAME_MAX_BYTES { &node.requests } else { &node.huge_requests };
         let mut charge = budget.charge();
@@ -77,6 +67,15 @@ impl<'a> Frames<'a> {
         self.node.metrics.count_request(position);
         self.node.metrics.received_bytes.inc_by((LENGTH_BYTES + length) as u64);
         Ok(Some(Frame { api, version, correlation_id, bytes: bytes.into(), charge }))
+    }
+
+    /// Like [`next`](Self::next), for a SASL token that comes without a header.
+    pub(super) async fn next_token(&mut self) -> Result<Option<Vec<u8>>, Fault> {
+        match self.take_length(0).await? {
+            Some(length) if length > LOGIN_FRAME_MAX_BYTES => Err(Fault::OversizedLogin(length)),
+            Some(length) => self.take(length).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Resolves when the client has closed its side. What it sends meanwhile is kept for `next`.
@@ -111,6 +110,29 @@ impl<'a> Frames<'a> {
             Poll::Ready(Ok(()))
         })
         .await
+    }
+
+    async fn take_length(&mut self, min_bytes: usize) -> Result<Option<usize>, Fault> {
+        if self.unread().is_empty() && poll_fn(|task| self.poll_read_ahead(task)).await? == 0 {
+            return Ok(None);
+        }
+        let announced = self.peek(LENGTH_BYTES).await?.get_i32();
+        let length = usize::try_from(announced)
+            .ok()
+            .filter(|length| (min_bytes..=PRODUCE_REQUEST_MAX_BYTES).contains(length))
+            .ok_or(Fault::NotKafka(announced))?;
+        self.consumed_bytes += LENGTH_BYTES;
+        Ok(Some(length))
+    }
+
+    /// Like [`peek`](Self::peek), but consumes them.
+    async fn take(&mut self, bytes: usize) -> Result<Vec<u8>, Fault> {
+        let taken = self.peek(bytes).await?.to_vec();
+        self.consumed_bytes += bytes;
+        if self.unread().is_empty() {
+            (self.buffer, self.consumed_bytes) = (Vec::new(), 0);
+        }
+        Ok(taken)
     }
 
     fn unread(&self) -> &[u8] {

@@ -55,7 +55,7 @@ impl<'a> Outbox<'a> {
     }
 
     pub(super) fn push(&mut self, reply: Reply<'a>) {
-        let Reply { mut encoded, insertions, charge } = reply;
+        let Reply { mut encoded, insertions, charge, .. } = reply;
         let mut taken_bytes = 0;
         for (position, insertion) in insertions {
             self.push_piece(encoded.split_to(position - taken_bytes));

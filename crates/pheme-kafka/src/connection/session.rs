@@ -3,17 +3,22 @@
 use std::future::poll_fn;
 use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
+use std::sync::atomic::AtomicBool;
 
 use kafka_protocol::protocol::StrBytes;
 use parking_lot::Mutex;
+use pheme_net::Peer;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::login::Login;
 use crate::server::Node;
 
 pub(crate) struct Session<'a> {
     pub(crate) node: &'a Node,
     pub(crate) peer: SocketAddr,
+    pub(crate) login: Login,
+    pub(crate) has_been_denied: AtomicBool,
     pub(crate) advertised: Address,
     pub(crate) stop: CancellationToken,
     alarm: Mutex<Option<Pin<Box<Sleep>>>>,
@@ -27,10 +32,18 @@ pub(crate) struct Address {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn open(node: &'a Node, peer: SocketAddr, local: SocketAddr, stop: CancellationToken) -> Self {
+    pub(super) fn open(node: &'a Node, peer: Peer, local: SocketAddr, stop: CancellationToken) -> Self {
         node.metrics.connections.inc();
         let advertised = Address::choose(node.options.advertised.as_ref(), local);
-        Self { node, peer, advertised, stop, alarm: Mutex::default() }
+        Self {
+            node,
+            peer: peer.address,
+            login: Login::new(node.broker.access(), peer),
+            has_been_denied: AtomicBool::new(false),
+            advertised,
+            stop,
+            alarm: Mutex::default(),
+        }
     }
 
     /// Sleeps on one timer that all the connection's long polls share: moving a timer later is an

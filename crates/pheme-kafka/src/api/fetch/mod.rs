@@ -10,6 +10,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::{Fetched, Offset, Partition, ReadLimit, TopicId};
 use tokio::time::Instant;
 
@@ -55,10 +56,29 @@ pub(super) async fn answer(context: Context<'_>, request: FetchRequest) -> Recor
     let mut reading = read(&context, &sources, size(request.max_bytes)).await;
     if !reading.is_final && reading.bytes < size(request.min_bytes) && request.max_wait_ms > 0 {
         reading = long_poll(&context, &request, &sources, reading).await;
+        withhold_denied(&context, &request.topics, &mut reading);
     }
     let charge = (reading.bytes > UNCHARGED_MAX_BYTES).then_some(reading.charge);
     let hints = redirect(&context, &request.topics, &reading.partitions);
     Records { error: None, topics: request.topics, partitions: reading.partitions, hints, charge }
+}
+
+/// A permission may have gone while the request waited.
+fn withhold_denied(context: &Context<'_>, topics: &[FetchTopic], reading: &mut Reading<'_>) {
+    let mut outcomes = &mut reading.partitions[..];
+    for asked in topics {
+        let of_topic = outcomes.split_off_mut(..asked.partitions.len()).unwrap_or_default();
+        let verdict = if context.version >= TOPIC_IDS_SINCE {
+            let topic =
+                context.broker.topic_by_id(TopicId(asked.topic_id)).ok_or(ResponseError::UnknownTopicId);
+            topic.and_then(|topic| context.session.authorize(Action::Read, Resource::Topic(&topic.name)))
+        } else {
+            context.session.authorize(Action::Read, Resource::Topic(&asked.topic))
+        };
+        if let Err(error) = verdict {
+            of_topic.iter_mut().filter(|outcome| outcome.is_ok()).for_each(|outcome| *outcome = Err(error));
+        }
+    }
 }
 
 fn redirect(
@@ -89,7 +109,7 @@ fn size(bytes: i32) -> usize {
 
 async fn locate(context: &Context<'_>, topics: &[FetchTopic]) -> Vec<Source> {
     let broker = context.broker;
-    let known = Topics::new(broker, ResponseError::NotLeaderOrFollower);
+    let known = Topics::new(context, Action::Read, ResponseError::NotLeaderOrFollower);
     let mut sources = Vec::with_capacity(topics.iter().map(|topic| topic.partitions.len()).sum());
     for asked in topics {
         let topic = if context.version >= TOPIC_IDS_SINCE {

@@ -3,6 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+use pheme_broker::access::{Action, Resource};
 
 use crate::api::Context;
 use crate::api::errors::Refusal;
@@ -42,6 +43,9 @@ pub(in crate::api) async fn find(
 }
 
 fn of_group(context: &Context<'_>, nodes: &Nodes, group_id: &str) -> Coordinator {
+    if let Err(error) = context.session.authorize(Action::Describe, Resource::Group(group_id)) {
+        return nobody(Refusal::of_lookup(error));
+    }
     let Some(node) = nodes.endpoint(context.broker.groups().coordinator(group_id)) else {
         return nobody(Refusal::fixed(
             ResponseError::CoordinatorNotAvailable,

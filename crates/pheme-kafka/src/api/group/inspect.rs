@@ -9,10 +9,10 @@ use kafka_protocol::messages::{
     DescribeGroupsRequest, DescribeGroupsResponse, GroupId, ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::group::{Description, GroupState};
 
-use super::code;
-use crate::api::cluster::GROUP_OPERATIONS;
+use super::of_group;
 use crate::api::{Context, lookup};
 
 /// As opposed to the groups of Kafka 4's `consumer` protocol, where the broker makes the assignments.
@@ -32,7 +32,9 @@ pub(in crate::api) async fn list(context: Context<'_>, request: ListGroupsReques
     let mut verdicts = HashMap::new();
     for (id, summary) in context.broker.groups().list() {
         let state = state_name(summary.state);
-        if *verdicts.entry(state).or_insert_with(|| passes(&request.states_filter, state)) {
+        if *verdicts.entry(state).or_insert_with(|| passes(&request.states_filter, state))
+            && context.session.may(Action::Describe, Resource::Group(&id))
+        {
             let group = ListedGroup::default()
                 .with_group_id(GroupId(id.into()))
                 .with_protocol_type(summary.protocol_type.into())
@@ -53,13 +55,16 @@ pub(in crate::api) async fn describe(
     request: DescribeGroupsRequest,
 ) -> DescribeGroupsResponse {
     let groups = lookup::distinct(request.groups, GroupId::clone).into_iter().map(|(id, _)| {
-        let mut group = match context.broker.groups().describe(&id) {
+        let permission = context.session.authorize(Action::Describe, Resource::Group(&id));
+        let found =
+            permission.and_then(|()| context.broker.groups().describe(&id).map_err(|error| of_group(&error)));
+        let mut group = match found {
             Ok(Some(description)) => described(description),
             Ok(None) => absent(context.version),
-            Err(error) => DescribedGroup::default().with_error_code(code(&error)),
+            Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         if request.include_authorized_operations {
-            group.authorized_operations = GROUP_OPERATIONS;
+            group.authorized_operations = context.session.group_operations(&id);
         }
         group.with_group_id(id)
     });

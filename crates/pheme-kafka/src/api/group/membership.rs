@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use pheme_broker::group::{GroupError, JoinRequest, Joined, Profile, Protocol, SyncRequest};
 
-use super::{caller, code, identity, outcome_code};
+use super::{admit, caller, code, identity, outcome_code};
 use crate::api::Context;
 
 const CONFIRMED_IDS_SINCE: i16 = 4;
@@ -19,18 +19,33 @@ const SKIP_ASSIGNMENT_SINCE: i16 = 9;
 const BATCH_LEAVE_SINCE: i16 = 3;
 
 pub(in crate::api) async fn join(context: Context<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
-    let error = match context.broker.groups().join(&request.group_id, join_request(&context, &request)).await
-    {
-        Ok(joined) => return join_response(joined),
-        Err(error) => error,
-    };
-    JoinGroupResponse::default()
-        .with_error_code(code(&error))
-        .with_protocol_name((context.version < NULL_PROTOCOL_SINCE).then(StrBytes::new))
-        .with_member_id(match error {
-            GroupError::MemberIdRequired(id) => id.into(),
-            _ => request.member_id,
+    let (group_id, mut member_id) = (&request.group_id, request.member_id.clone());
+    let joining = async {
+        context.broker.groups().join(group_id, join_request(&context, &request)).await.map_err(|error| {
+            if let GroupError::MemberIdRequired(id) = &error {
+                member_id = id.clone().into();
+            }
+            code(&error)
         })
+    };
+    match while_admitted(&context, group_id, joining).await {
+        Ok(joined) => join_response(joined),
+        Err(code) => JoinGroupResponse::default()
+            .with_error_code(code)
+            .with_protocol_name((context.version < NULL_PROTOCOL_SINCE).then(StrBytes::new))
+            .with_member_id(member_id),
+    }
+}
+
+/// Checks the permission before `waiting` starts, and again before its outcome is shown.
+async fn while_admitted<T>(
+    context: &Context<'_>,
+    group_id: &str,
+    waiting: impl Future<Output = Result<T, i16>>,
+) -> Result<T, i16> {
+    admit(context, group_id)?;
+    let outcome = waiting.await?;
+    admit(context, group_id).map(|()| outcome)
 }
 
 fn join_request(context: &Context<'_>, request: &JoinGroupRequest) -> JoinRequest {
@@ -85,22 +100,29 @@ pub(in crate::api) async fn sync(context: Context<'_>, request: SyncGroupRequest
         assignments: assignments.map(|share| (share.member_id.as_str(), &share.assignment[..])).collect(),
     };
     let response = SyncGroupResponse::default();
-    match context.broker.groups().sync(&request.group_id, &sync).await {
+    let syncing =
+        async { context.broker.groups().sync(&request.group_id, &sync).await.map_err(|error| code(&error)) };
+    match while_admitted(&context, &request.group_id, syncing).await {
         Ok(synced) => response
             .with_protocol_type(Some(synced.protocol_type.into()))
             .with_protocol_name(Some(synced.protocol.into()))
             .with_assignment(synced.assignment.into()),
-        Err(error) => response.with_error_code(code(&error)),
+        Err(code) => response.with_error_code(code),
     }
 }
 
 pub(in crate::api) async fn heartbeat(context: Context<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id);
-    let outcome = context.broker.groups().heartbeat(&request.group_id, caller);
-    HeartbeatResponse::default().with_error_code(outcome_code(&outcome))
+    let beat = || outcome_code(&context.broker.groups().heartbeat(&request.group_id, caller));
+    HeartbeatResponse::default()
+        .with_error_code(admit(&context, &request.group_id).err().unwrap_or_else(beat))
 }
 
 pub(in crate::api) async fn leave(context: Context<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let response = LeaveGroupResponse::default();
+    if let Err(code) = admit(&context, &request.group_id) {
+        return response.with_error_code(code);
+    }
     let is_batch = context.version >= BATCH_LEAVE_SINCE;
     let members = if is_batch {
         request.members
@@ -109,7 +131,6 @@ pub(in crate::api) async fn leave(context: Context<'_>, request: LeaveGroupReque
     };
     let leavers: Vec<_> =
         members.iter().map(|member| identity(&member.member_id, &member.group_instance_id)).collect();
-    let response = LeaveGroupResponse::default();
     match context.broker.groups().leave(&request.group_id, &leavers) {
         Ok(outcomes) if is_batch => {
             let answers = members.into_iter().zip(&outcomes).map(|(member, outcome)| {

@@ -8,7 +8,15 @@ pub(super) mod offset_fetch;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::group::{Caller, Generation, GroupError, Identity};
+
+use super::Context;
+
+/// Whether the client may take part in a group, or the code that refuses it.
+fn admit(context: &Context<'_>, group_id: &str) -> Result<(), i16> {
+    context.session.authorize(Action::Read, Resource::Group(group_id)).map_err(|error| error.code())
+}
 
 fn identity<'a>(member_id: &'a str, instance_id: &'a Option<StrBytes>) -> Identity<'a> {
     Identity { member_id, instance_id: instance_id.as_deref() }

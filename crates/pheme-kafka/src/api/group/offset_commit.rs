@@ -7,6 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 use kafka_protocol::protocol::StrBytes;
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::group::{Committed, OffsetError};
 use pheme_broker::{Offset, Partition};
 
@@ -23,14 +24,15 @@ pub(in crate::api) async fn queue(
     request: OffsetCommitRequest,
 ) -> impl Future<Output = OffsetCommitResponse> + use<> {
     let broker = context.broker;
-    let known = Topics::new(broker, ResponseError::CoordinatorLoadInProgress);
+    let known = Topics::new(&context, Action::Read, ResponseError::CoordinatorLoadInProgress);
+    let permission = context.session.authorize(Action::Read, Resource::Group(&request.group_id));
     let mut response = OffsetCommitResponse::default();
     let mut offsets = Vec::new();
     for asked in &request.topics {
-        let topic = if context.version >= TOPIC_IDS_SINCE {
-            known.by_id(asked.topic_id).await
-        } else {
-            known.by_name(&asked.name).await
+        let topic = match permission {
+            Err(error) => Err(error),
+            Ok(()) if context.version >= TOPIC_IDS_SINCE => known.by_id(asked.topic_id).await,
+            Ok(()) => known.by_name(&asked.name).await,
         };
         let partitions = asked.partitions.iter().map(|asked| {
             let refusal = vet(&topic, asked).map(|offset| offsets.push(offset)).err();
@@ -45,9 +47,10 @@ pub(in crate::api) async fn queue(
     }
     let caller =
         caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
-    let commit = broker.groups().commit(&request.group_id, Some(caller), offsets);
+    let commit = permission.map(|()| broker.groups().commit(&request.group_id, Some(caller), offsets));
 
     async move {
+        let Ok(commit) = commit else { return response };
         let outcomes = commit.await;
         let answers = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         for (index, answer) in answers.filter(|answer| answer.error_code == 0).enumerate() {

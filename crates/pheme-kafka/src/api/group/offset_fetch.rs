@@ -9,7 +9,7 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
-use pheme_broker::Broker;
+use pheme_broker::access::{Action, Resource};
 use pheme_broker::group::Committed;
 
 use super::of_group;
@@ -25,7 +25,7 @@ const IN_DOUBT: ResponseError = ResponseError::CoordinatorLoadInProgress;
 
 /// Without transactions every offset is stable, so `require_stable` changes nothing.
 pub(in crate::api) async fn answer(context: Context<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    let known = Topics::new(context.broker, IN_DOUBT);
+    let known = Topics::new(&context, Action::Describe, IN_DOUBT);
     let mut response = OffsetFetchResponse::default();
     if context.version >= BATCHES_SINCE {
         for (group, _) in lookup::distinct(request.groups, |group| group.group_id.clone()) {
@@ -56,9 +56,10 @@ async fn answer_group(
     group_id: &str,
     asked: Option<Vec<OffsetFetchRequestTopics>>,
 ) -> OffsetFetchResponseGroup {
-    let found = match &asked {
-        Some(asked) => offsets_of(context, known, group_id, asked).await,
-        None => all_offsets_of(context.broker, known, group_id).await,
+    let found = match (context.session.authorize(Action::Describe, Resource::Group(group_id)), &asked) {
+        (Err(error), _) => Err(error),
+        (Ok(()), Some(asked)) => offsets_of(context, known, group_id, asked).await,
+        (Ok(()), None) => all_offsets_of(context, known, group_id).await,
     };
     let answer = OffsetFetchResponseGroup::default();
     let code = match found {
@@ -99,7 +100,7 @@ async fn offsets_of(
                     entry(index, groups.committed(group_id, partition).map_err(|error| of_group(&error))?)
                 }
                 Err(IN_DOUBT) => return Err(IN_DOUBT),
-                Err(error @ ResponseError::UnknownTopicId) => {
+                Err(error @ (ResponseError::UnknownTopicId | ResponseError::TopicAuthorizationFailed)) => {
                     entry(index, None).with_error_code(error.code())
                 }
                 // As in Kafka, a partition that does not exist just has no offset.
@@ -112,20 +113,21 @@ async fn offsets_of(
 }
 
 async fn all_offsets_of(
-    broker: &Broker,
+    context: &Context<'_>,
     known: &Topics<'_>,
     group_id: &str,
 ) -> Result<Vec<OffsetFetchResponseTopics>, ResponseError> {
     let mut topics = Vec::<OffsetFetchResponseTopics>::new();
     for ((topic_id, index), committed) in
-        broker.groups().all_committed(group_id).map_err(|error| of_group(&error))?
+        context.broker.groups().all_committed(group_id).map_err(|error| of_group(&error))?
     {
         let entry = entry(index, Some(committed));
         if let Some(last) = topics.last_mut().filter(|last| last.topic_id == topic_id.0) {
             last.partitions.push(entry);
             continue;
         }
-        match known.by_id(topic_id.0).await {
+        match known.by_id_unchecked(topic_id.0).await {
+            Ok(topic) if !context.session.may(Action::Describe, Resource::Topic(&topic.name)) => {}
             Ok(topic) => {
                 let answer =
                     OffsetFetchResponseTopics::default().with_name(TopicName(topic.name.clone().into()));

@@ -5,8 +5,6 @@ mod inspect;
 mod membership;
 mod offsets;
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_groups_response::DescribedGroup;
@@ -141,7 +139,7 @@ impl Member {
 }
 
 /// A commit to a topic's first partition, from a reader that is not a member.
-fn commit_request(group: &str, topic: &Topic, offset: i64) -> OffsetCommitRequest {
+pub(crate) fn commit_request(group: &str, topic: &Topic, offset: i64) -> OffsetCommitRequest {
     let topic = OffsetCommitRequestTopic::default()
         .with_name(name(&topic.name))
         .with_topic_id(topic.id.0)
@@ -160,11 +158,4 @@ async fn describe(server: &TestServer, group: &str) -> DescribedGroup {
 
 async fn reaches_state(server: &TestServer, state: &str) {
     eventually(async || describe(server, GROUP).await.group_state.as_str() == state).await;
-}
-
-/// Moves the runtime's clock on. It cannot stay paused, or it would leap whenever a socket is quiet.
-async fn skip_time(duration_ms: i32) {
-    tokio::time::pause();
-    tokio::time::advance(Duration::from_millis(duration_ms as u64)).await;
-    tokio::time::resume();
 }

@@ -48,7 +48,7 @@ pub(crate) fn framed(key: ApiKey, version: i16, body: &[u8]) -> Vec<u8> {
 }
 
 impl Client {
-    pub(super) async fn connect(address: SocketAddr) -> Self {
+    pub(crate) async fn connect(address: SocketAddr) -> Self {
         let socket = TcpStream::connect(address).await.unwrap();
         socket.set_nodelay(true).unwrap();
         Self { socket, last_correlation_id: 0 }
@@ -72,12 +72,17 @@ impl Client {
 
     /// Reads the next reply, which must be the ticket's and have no byte to spare.
     pub(crate) async fn receive<R: Request>(&mut self, ticket: Ticket<R>) -> R::Response {
-        let mut frame = self.receive_frame().await.expect("the connection was closed");
+        self.try_receive(ticket).await.expect("the connection was closed")
+    }
+
+    /// `None` if the server has closed the connection.
+    pub(crate) async fn try_receive<R: Request>(&mut self, ticket: Ticket<R>) -> Option<R::Response> {
+        let mut frame = self.receive_frame().await?;
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(ticket.version)).unwrap();
         assert_eq!(header.correlation_id, ticket.correlation_id);
         let response = R::Response::decode(&mut frame, ticket.version).unwrap();
         assert!(frame.is_empty(), "{} bytes follow the response", frame.len());
-        response
+        Some(response)
     }
 
     /// `None` if the server has closed the connection.

@@ -1,5 +1,6 @@
 //! A server to test, a typed client, and shorthands for common requests.
 
+mod accounts;
 mod client;
 mod cluster;
 #[path = "../../../../pheme-net/tests/listener/log.rs"]
@@ -10,6 +11,7 @@ mod server;
 
 use std::time::Duration;
 
+pub(crate) use self::accounts::*;
 pub(crate) use self::client::{Client, announcing, frame, framed};
 pub(crate) use self::cluster::TestCluster;
 pub(crate) use self::log::take_warnings;
@@ -38,4 +40,11 @@ pub(crate) async fn until<T>(mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
         }
     })
     .await
+}
+
+/// Moves the runtime's clock on. It cannot stay paused, or it would leap whenever a socket is quiet.
+pub(crate) async fn skip_time(duration_ms: i32) {
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_millis(duration_ms as u64)).await;
+    tokio::time::resume();
 }
