@@ -1,15 +1,18 @@
 //! Every reason for the process to give up: one sentence that says what to do, and an exit status.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use pheme_broker::cluster::{AdminError, Unadvertised};
+use pheme_net::TlsError;
 use pheme_storage::StorageError;
 
 use crate::commands::CommandError;
 use crate::key::KeyError;
 use crate::listeners::ListenError;
+use crate::logins::LoginsError;
 use crate::secret::SecretError;
 use crate::settings::FileError;
 
@@ -33,6 +36,17 @@ pub(crate) enum Failure {
          out --replication-factor"
     )]
     ReplicationDiffers { wanted: u16, stored: u32 },
+    #[error("{given} needs {needed} too")]
+    FlagLacking { given: &'static str, needed: &'static str },
+    #[error(transparent)]
+    Logins(#[from] LoginsError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(
+        "{join} is on another machine, which cannot reach this node at {peer}; give --peer this machine's \
+         address on that network"
+    )]
+    PeerOnLoopback { join: String, peer: SocketAddr },
     #[error("a node of a cluster needs its peer port; leave out `--peer off`")]
     PeersOff,
     #[error(transparent)]
@@ -100,7 +114,9 @@ impl Failure {
             | Self::ReplicationDiffers { .. }
             | Self::PeersOff
             | Self::Unadvertised(_)
-            | Self::Listen(ListenError::BeyondLoopback { .. }) => 2,
+            | Self::FlagLacking { .. }
+            | Self::PeerOnLoopback { .. }
+            | Self::Logins(_) => 2,
             Self::Listen(_) => 3,
             Self::Unusable { .. } => 4,
             Self::Locked { .. } => 5,
@@ -112,6 +128,7 @@ impl Failure {
             Self::Secret(_) => 11,
             Self::NotFresh { .. } => 12,
             Self::Untrusted { .. } | Self::JoinRefused { .. } => 13,
+            Self::Tls(_) => 14,
             Self::Command(error) => error.status(),
         }
     }

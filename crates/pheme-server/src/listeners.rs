@@ -1,4 +1,4 @@
-//! Resolves, checks and binds the listeners' addresses.
+//! Resolves and binds the listeners' addresses.
 
 use std::fs;
 use std::io::{self, ErrorKind};
@@ -11,9 +11,9 @@ use crate::process::announce;
 use crate::settings::{ListenAddress, Role, Settings};
 
 const DEFAULT_HOST: &str = "127.0.0.1";
-const KAFKA: Protocol = Protocol { flag: "kafka", default_port: 9092, has_login: false };
-const HTTP: Protocol = Protocol { flag: "http", default_port: 8080, has_login: false };
-const PEER: Protocol = Protocol { flag: "peer", default_port: 7070, has_login: true };
+const KAFKA: Protocol = Protocol { flag: "kafka", default_port: 9092 };
+const HTTP: Protocol = Protocol { flag: "http", default_port: 8080 };
+const PEER: Protocol = Protocol { flag: "peer", default_port: 7070 };
 
 /// In the data folder.
 const PEER_PORT_FILE: &str = "peer-port";
@@ -26,11 +26,6 @@ const BACKLOG_CONNECTIONS: u32 = 4096;
 pub(crate) enum ListenError {
     #[error("the host {host:?} does not resolve ({source}); give --{flag} another name or an IP address")]
     Unresolved { flag: &'static str, host: String, source: io::Error },
-    #[error(
-        "--{flag} {address} is beyond loopback, where anyone could connect without logging in; \
-         add --allow-anonymous if that network is trusted"
-    )]
-    BeyondLoopback { flag: &'static str, address: SocketAddr },
     #[error("{address} is taken; stop the program that listens there, or choose another port with --{flag}")]
     Taken { flag: &'static str, address: SocketAddr },
     #[error(
@@ -66,7 +61,7 @@ pub(crate) struct Listeners {
 }
 
 impl Listeners {
-    /// Checks every address, then binds each. It prints those of clients.
+    /// Resolves every address, then binds each. It prints those of clients.
     pub(crate) fn bind(settings: &Settings) -> Result<Self, ListenError> {
         let kafka = match settings.role {
             Role::Full => KAFKA.resolve(settings.kafka.as_ref(), settings)?,
@@ -84,6 +79,13 @@ impl Listeners {
             http: http.map(|address| bind(&HTTP, address)).transpose()?,
             peer,
         })
+    }
+
+    /// The flag and address of each client listener that other machines can reach.
+    pub(crate) fn exposed(&self) -> Vec<(&'static str, SocketAddr)> {
+        let clients = [(KAFKA.flag, &self.kafka), (HTTP.flag, &self.http)].into_iter();
+        let clients = clients.filter_map(|(flag, bound)| Some((flag, bound.as_ref()?.address)));
+        clients.filter(|(_, address)| !address.ip().to_canonical().is_loopback()).collect()
     }
 }
 
@@ -110,8 +112,6 @@ pub(crate) fn remember_peer_port(port: u16, settings: &Settings) {
 struct Protocol {
     flag: &'static str,
     default_port: u16,
-    /// Whether whoever connects must prove who they are.
-    has_login: bool,
 }
 
 impl Protocol {
@@ -130,15 +130,11 @@ impl Protocol {
         let port = port.unwrap_or(if settings.auto_ports { 0 } else { self.default_port });
 
         // IPv4 first: `localhost` often lists ::1 too, even in a container that has no IPv6.
-        let address = (host, port)
+        (host, port)
             .to_socket_addrs()
             .and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6).ok_or(ErrorKind::NotFound.into()))
-            .map_err(|source| ListenError::Unresolved { flag, host: host.to_owned(), source })?;
-        if address.ip().to_canonical().is_loopback() || self.has_login || settings.allow_anonymous {
-            Ok(Some(address))
-        } else {
-            Err(ListenError::BeyondLoopback { flag, address })
-        }
+            .map(Some)
+            .map_err(|source| ListenError::Unresolved { flag, host: host.to_owned(), source })
     }
 
     fn bind(&self, address: SocketAddr) -> Result<Bound, ListenError> {

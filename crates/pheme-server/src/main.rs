@@ -1,16 +1,19 @@
 //! The `pheme` command: it reads the settings, opens the store and wires the listeners to the broker,
 //! or it is a client of a running cluster.
 
+mod clients;
 mod commands;
 mod failure;
 mod key;
 mod listeners;
+mod logins;
 mod membership;
 mod process;
 mod secret;
 mod serve;
 mod settings;
 mod store;
+mod tls;
 
 use std::process::ExitCode;
 
@@ -33,7 +36,7 @@ fn main() -> ExitCode {
 }
 
 fn run_server(settings: &Settings) -> Result<(), Failure> {
-    process::start_logging(settings.log_level);
+    process::start_logging(settings.log_level, settings.verbose);
     settings::warn_of_misspelt_variables();
     process::raise_descriptor_limit();
 

@@ -1,7 +1,8 @@
 //! A node's place in its cluster, from its settings and its sockets.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::io::ErrorKind;
+use std::net::{ToSocketAddrs, UdpSocket};
 use std::sync::Arc;
 
 use pheme_broker::cluster::{self, ClusterOptions, Layout, PeerOptions, Profile, Restart, TcpNetwork};
@@ -16,6 +17,7 @@ use crate::settings::{Advertised, Role, Settings};
 /// What stays the same each time the process opens its broker.
 pub(crate) struct Membership {
     options: ClusterOptions,
+    http_address: Option<Advertised>,
     given_secret: Option<MasterKey>,
     /// Why the peer port is off, if the operator did not ask for that.
     no_secret: Option<SecretError>,
@@ -36,15 +38,21 @@ impl Membership {
             takeover_after: settings.takeover_after,
             ..defaults
         };
-        if options.join.is_some() {
-            listeners.peer.as_ref().ok_or(Failure::PeersOff)?;
+        if let Some(join) = &settings.join {
+            let peer = listeners.peer.as_ref().ok_or(Failure::PeersOff)?.address;
+            if peer.ip().to_canonical().is_loopback()
+                && settings.peer_advertise.is_none()
+                && is_elsewhere(join)
+            {
+                return Err(Failure::PeerOnLoopback { join: join.to_string(), peer });
+            }
             options.profile.check_advertised()?;
         }
         let given_secret = match listeners.peer {
             Some(_) => secret::given(settings.cluster_secret_file.as_deref())?,
             None => None,
         };
-        Ok(Self { options, given_secret, no_secret: None })
+        Ok(Self { options, http_address: http_address(settings, listeners), given_secret, no_secret: None })
     }
 
     /// Puts the peer listener to use and prints its address, or closes it if there is no secret to be had.
@@ -64,6 +72,11 @@ impl Membership {
         Ok(())
     }
 
+    /// Where clients are told to find the HTTP listener.
+    pub(crate) fn http_address(&self) -> Option<&Advertised> {
+        self.http_address.as_ref()
+    }
+
     pub(crate) fn options(&self, restart: Option<Restart>) -> ClusterOptions {
         ClusterOptions { restart, ..self.options.clone() }
     }
@@ -77,14 +90,22 @@ impl Membership {
     }
 }
 
+/// An address is this machine's if it can be bound. A name that does not resolve yet may turn out to be.
+fn is_elsewhere(node: &Advertised) -> bool {
+    let is_foreign =
+        |address| UdpSocket::bind(address).is_err_and(|error| error.kind() == ErrorKind::AddrNotAvailable);
+    (node.host.as_str(), 0).to_socket_addrs().is_ok_and(|mut addresses| addresses.all(is_foreign))
+}
+
+fn advertised(bound: &Option<Bound>, given: &Option<Advertised>) -> Option<Advertised> {
+    let bound = bound.as_ref()?.address;
+    Some(given.clone().unwrap_or_else(|| bound.into()))
+}
+
 fn profile(settings: &Settings, listeners: &Listeners) -> Profile {
-    let advertised = |bound: &Option<Bound>, given: &Option<Advertised>| {
-        let bound = bound.as_ref()?.address;
-        Some(given.clone().unwrap_or_else(|| bound.into()))
-    };
     let peer = advertised(&listeners.peer, &settings.peer_advertise);
     let kafka = advertised(&listeners.kafka, &settings.kafka_advertise);
-    let http = listeners.http.as_ref().map(|http| http_address(http.address, peer.as_ref()));
+    let http = http_address(settings, listeners);
     let clients = [("kafka", kafka), ("http", http)].into_iter();
     let clients: BTreeMap<_, _> =
         clients.filter_map(|(protocol, address)| Some((protocol.to_owned(), address?.to_string()))).collect();
@@ -101,11 +122,12 @@ fn profile(settings: &Settings, listeners: &Listeners) -> Profile {
 }
 
 /// A listener on every interface is also on the one that peers reach.
-fn http_address(bound: SocketAddr, peer: Option<&Advertised>) -> Advertised {
-    match peer {
-        Some(peer) if bound.ip().to_canonical().is_unspecified() => {
-            Advertised { host: peer.host.clone(), port: bound.port() }
+fn http_address(settings: &Settings, listeners: &Listeners) -> Option<Advertised> {
+    let bound = listeners.http.as_ref()?.address;
+    match advertised(&listeners.peer, &settings.peer_advertise) {
+        Some(peer) if settings.http_advertise.is_none() && bound.ip().to_canonical().is_unspecified() => {
+            Some(Advertised { host: peer.host, port: bound.port() })
         }
-        _ => bound.into(),
+        _ => advertised(&listeners.http, &settings.http_advertise),
     }
 }

@@ -5,14 +5,18 @@ use std::io::{self, IsTerminal, Write};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::settings::LogLevel;
+use crate::settings::{Advertised, LogLevel};
+
+/// The target of the broker's event for each put and get.
+const TRAFFIC: &str = "pheme::traffic";
 
 /// Sends logs to standard error.
-pub(crate) fn start_logging(level: LogLevel) {
+pub(crate) fn start_logging(level: LogLevel, is_verbose: bool) {
     // openraft narrates every vote and append, which an operator wants only when debugging.
     let (own, raft) = match level {
         LogLevel::Error => (LevelFilter::ERROR, LevelFilter::ERROR),
@@ -27,7 +31,8 @@ pub(crate) fn start_logging(level: LogLevel) {
     if !io::stderr().is_terminal() {
         output.set_ansi(false);
     }
-    let filter = Targets::new().with_default(own).with_target("openraft", raft);
+    let traffic = if is_verbose { LevelFilter::DEBUG } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(own).with_target("openraft", raft).with_target(TRAFFIC, traffic);
     tracing_subscriber::registry().with(output).with(filter).init();
 }
 
@@ -35,6 +40,11 @@ pub(crate) fn start_logging(level: LogLevel) {
 pub(crate) fn announce(label: &str, value: impl Display) {
     // A script may stop reading once it has the line it wants; the server goes on.
     let _ = writeln!(io::stdout(), "{label:<6} {value}");
+}
+
+/// Prints where a named server's HTTP listener is, in the terms that the shell's `add` takes.
+pub(crate) fn introduce(name: &str, Advertised { host, port }: &Advertised) {
+    let _ = writeln!(io::stdout(), "{name} at IP address {host} and port number: {port}");
 }
 
 /// Lifts the soft limit on open files, often 1,024, to the hard one: every client needs a descriptor.
@@ -51,29 +61,44 @@ pub(crate) fn raise_descriptor_limit() {
     }
 }
 
-/// How many Kafka clients leave enough descriptors for the store and the other listeners.
-pub(crate) fn descriptors_for_clients() -> Option<usize> {
-    const KEPT: u64 = 256 + 1024;
-
-    getrlimit(Resource::Nofile).current.map(|limit| (limit - KEPT.min(limit / 2)) as usize)
+/// How many files and sockets may be open at once.
+pub(crate) fn descriptor_limit() -> usize {
+    getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX)
 }
 
 /// SIGTERM and SIGINT, caught from the moment this is made.
 pub(crate) struct StopSignals {
     terminate: Signal,
     interrupt: Signal,
+    /// Speaks at most once.
+    end_of_input: Option<mpsc::Receiver<()>>,
 }
 
 impl StopSignals {
     pub(crate) fn catch() -> io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+        let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(Self { terminate, interrupt, end_of_input: None })
+    }
+
+    /// Makes the end of standard input a signal too. A parent that holds the other end of that pipe thus
+    /// takes this process with it, however it dies.
+    pub(crate) fn add_end_of_input(&mut self) -> io::Result<()> {
+        let (ended, end_of_input) = mpsc::channel(1);
+        self.end_of_input = Some(end_of_input);
+        let watch = move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            let _ = ended.try_send(());
+        };
+        std::thread::Builder::new().name("pheme-input".to_owned()).spawn(watch).map(drop)
     }
 
     /// Waits for the next one and gives its name. Cancel-safe.
     pub(crate) async fn next(&mut self) -> &'static str {
+        let end_of_input = async { self.end_of_input.as_mut()?.recv().await };
         tokio::select! {
             _ = self.terminate.recv() => "SIGTERM",
             _ = self.interrupt.recv() => "SIGINT",
+            Some(()) = end_of_input => "the end of standard input",
         }
     }
 }

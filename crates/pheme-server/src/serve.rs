@@ -8,17 +8,19 @@ use std::time::{Duration, Instant};
 use pheme_broker::cluster::Restart;
 use pheme_broker::{Broker, Stop};
 use pheme_http::{Phase, Status};
-use pheme_kafka::{KafkaOptions, KafkaServer};
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
+use crate::clients::Clients;
 use crate::failure::Failure;
-use crate::listeners::{self, Bound, Listeners};
+use crate::listeners::{self, Listeners};
+use crate::logins::Logins;
 use crate::membership::Membership;
 use crate::process::{self, StopSignals, announce};
 use crate::settings::{ListenAddress, Role, Settings};
 use crate::store::Store;
+use crate::tls;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -30,17 +32,24 @@ const REDIRECT_TIME: Duration = Duration::from_millis(300);
 pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
     let started = Instant::now();
     let mut signals = StopSignals::catch().map_err(Failure::Process)?;
+    if settings.stop_with_input {
+        signals.add_end_of_input().map_err(Failure::Process)?;
+    }
     if settings.role == Role::Tiebreaker && matches!(settings.kafka, Some(ListenAddress::On { .. })) {
         tracing::warn!("--kafka is ignored, since a tiebreaker serves no clients");
     }
 
-    // Addresses come first, so that a mistake in one leaves no folder and no key behind.
+    // The store comes last, so that a mistake in the settings leaves no folder and no key behind.
+    let tls = tls::start(settings)?;
     let listeners = Listeners::bind(settings)?;
     let mut membership = Membership::plan(settings, &listeners)?;
-    let status = Status::new(registry(settings));
-    if let Some(http) = listeners.http {
-        tokio::spawn(pheme_http::serve(http.socket, status.clone()));
+    let logins = Logins::plan(settings, listeners.exposed())?;
+    if tls.is_some() {
+        announce("tls", "on");
     }
+    let status = Status::new(registry(settings));
+    let mut clients = Clients::new(listeners.kafka, listeners.http, tls, status.clone());
+    clients.start_http()?;
     let store = tokio::select! {
         store = Store::lock(settings) => store?,
         _ = signals.next() => return Ok(()),
@@ -48,6 +57,9 @@ pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
     let peer_port = listeners.peer.as_ref().map(|peer| peer.address.port());
     if let Some(peer) = listeners.peer {
         membership.listen(peer)?;
+    }
+    if let Some((name, address)) = settings.name.as_ref().zip(membership.http_address()) {
+        process::introduce(name, address);
     }
 
     let stop = CancellationToken::new();
@@ -57,7 +69,8 @@ pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
         stop: &stop,
         store,
         membership,
-        kafka: listeners.kafka,
+        logins,
+        clients,
         peer_port,
         started,
     };
@@ -88,7 +101,8 @@ struct Server<'a> {
     stop: &'a CancellationToken,
     store: Store,
     membership: Membership,
-    kafka: Option<Bound>,
+    logins: Logins,
+    clients: Clients,
     peer_port: Option<u16>,
     /// When the node last began to open.
     started: Instant,
@@ -109,9 +123,15 @@ impl Server<'_> {
             // Recovery and joining survive a crash at any point, so there is no need to sit them out.
             let Some(opened) = self.stop.run_until_cancelled(self.open(restart)).await else { return Ok(()) };
             let broker = opened?;
-            self.status.attach(&broker);
             let end = self.serve(&broker).await?;
-            self.status.detach();
+            if matches!(end, End::Restart(_)) {
+                self.status.detach();
+            } else {
+                self.clients.drain_http().await;
+                self.status.detach();
+                // Closing the store may take a while, in which a supervisor must not take the node for dead.
+                self.clients.start_http()?;
+            }
             broker.close().await.map_err(Failure::StoreFailed)?;
             restart = match end {
                 End::Signal => return Ok(()),
@@ -146,14 +166,30 @@ impl Server<'_> {
         if let Some(wanted) = self.settings.shards.filter(|&wanted| wanted != stored) {
             return Ok(End::Misconfigured(Failure::ShardsDiffer { wanted, stored }));
         }
+        // A node that cannot catch up needs its API, for a takeover. But one that must have an account first
+        // shows nothing until it has.
+        let is_shown_early = !self.logins.awaits_account(broker);
+        if is_shown_early {
+            self.status.attach(broker);
+        }
         self.status.enter(Phase::CatchingUp);
-        tokio::select! {
+        let prepare = async {
+            broker.cluster().ready().await;
+            self.logins.establish(broker).await
+        };
+        let prepared = tokio::select! {
             biased;
-            end = self.end(broker) => return end,
-            () = broker.cluster().ready() => {}
+            end = end(broker, self.stop, self.status) => return end,
+            prepared = prepare => prepared,
+        };
+        if let Err(error) = prepared {
+            return Ok(End::Misconfigured(error.into()));
+        }
+        if !is_shown_early {
+            self.status.attach(broker);
         }
         if self.stop.is_cancelled() {
-            return self.end(broker).await;
+            return end(broker, self.stop, self.status).await;
         }
         let stored = broker.cluster().replication_factor();
         if let Some(wanted) = self.settings.replication_factor.filter(|&wanted| u32::from(wanted) != stored) {
@@ -161,15 +197,14 @@ impl Server<'_> {
         }
 
         let drain = CancellationToken::new();
-        let kafka = self.start_kafka(broker, drain.clone())?;
+        let kafka = self.clients.start_kafka(broker, self.settings, drain.clone())?;
         self.status.enter(Phase::Serving);
         announce("ready", format_args!("in {} ms", self.started.elapsed().as_millis()));
 
         let drain_at_end = async {
-            let end = self.end(broker).await?;
+            let end = end(broker, self.stop, self.status).await?;
             if !matches!(end, End::Restart(_)) {
-                // New clients are then refused, and try another node, instead of waiting for this one.
-                self.kafka = None;
+                self.clients.close_kafka();
             }
             drain.cancel();
             Ok(end)
@@ -182,42 +217,27 @@ impl Server<'_> {
         };
         tokio::try_join!(drain_at_end, serve_clients).map(|(end, ())| end)
     }
+}
 
-    /// Waits until the broker stops by itself, or until a signal has come and others lead in its place.
-    async fn end(&self, broker: &Broker) -> Result<End, Failure> {
-        let hand_over_on_signal = async {
-            self.stop.cancelled().await;
-            let cluster = broker.cluster();
-            if cluster.members().iter().any(|&(node, _)| node != cluster.node_id() && cluster.is_up(node)) {
-                cluster.hand_over().await;
-                tokio::time::sleep(REDIRECT_TIME).await;
-            }
-        };
-        let (end, phase) = tokio::select! {
-            () = hand_over_on_signal => return Ok(End::Signal),
-            why = broker.stopped() => match why {
-                Stop::Failed(error) => return Err(Failure::StoreFailed(error)),
-                Stop::Removed => (End::Removed, Phase::Stopping),
-                Stop::Restart(_) if self.stop.is_cancelled() => (End::Signal, Phase::Stopping),
-                Stop::Restart(restart) => (End::Restart(restart), Phase::Joining),
-            }
-        };
-        self.status.enter(phase);
-        Ok(end)
-    }
-
-    /// The future ends once `drain` is cancelled and the requests under way are answered.
-    fn start_kafka(
-        &self,
-        broker: &Broker,
-        drain: CancellationToken,
-    ) -> Result<Option<impl Future<Output = ()> + use<>>, Failure> {
-        let Some(listener) = &self.kafka else { return Ok(None) };
-        let advertised = self.settings.kafka_advertise.clone().map(|address| (address.host, address.port));
-        let server = KafkaServer::new(broker.clone(), KafkaOptions { advertised });
-        self.status.register_metrics(|registry| server.register_metrics(registry));
-        let limit = pheme_net::ConnectionLimit::new(process::descriptors_for_clients().unwrap_or(usize::MAX));
-        let socket = listener.share().map_err(Failure::Process)?;
-        Ok(Some(server.serve(pheme_net::Listener { socket, tls: None, limit }, drain)))
-    }
+/// Waits until the broker stops by itself, or until a signal has come and others lead in its place.
+async fn end(broker: &Broker, stop: &CancellationToken, status: &Status) -> Result<End, Failure> {
+    let hand_over_on_signal = async {
+        stop.cancelled().await;
+        let cluster = broker.cluster();
+        if cluster.members().iter().any(|&(node, _)| node != cluster.node_id() && cluster.is_up(node)) {
+            cluster.hand_over().await;
+            tokio::time::sleep(REDIRECT_TIME).await;
+        }
+    };
+    let (end, phase) = tokio::select! {
+        () = hand_over_on_signal => return Ok(End::Signal),
+        why = broker.stopped() => match why {
+            Stop::Failed(error) => return Err(Failure::StoreFailed(error)),
+            Stop::Removed => (End::Removed, Phase::Stopping),
+            Stop::Restart(_) if stop.is_cancelled() => (End::Signal, Phase::Stopping),
+            Stop::Restart(restart) => (End::Restart(restart), Phase::Joining),
+        }
+    };
+    status.enter(phase);
+    Ok(end)
 }

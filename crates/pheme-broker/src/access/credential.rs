@@ -53,7 +53,8 @@ impl Secret {
         Self(format!("{SECRET_PREFIX}{}", URL_SAFE_NO_PAD.encode(bits)))
     }
 
-    pub(super) fn check_as_password(&self) -> Result<(), AccountError> {
+    /// Whether it may be an account's password.
+    pub fn check_as_password(&self) -> Result<(), AccountError> {
         Err(AccountError::Invalid(match self.expose() {
             text if !(PASSWORD_MIN_BYTES..=PASSWORD_MAX_BYTES).contains(&text.len()) => {
                 "a password has from 8 to 1024 bytes"

@@ -10,7 +10,7 @@ use std::{fs, io};
 use clap::{Arg, Id};
 use toml::{Spanned, Value};
 
-use super::sources::nearest;
+use super::sources::{ONLY_A_FLAG, nearest};
 
 /// Why a configuration file was refused.
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +62,9 @@ fn entry(key: &str, value: &Value, folder: &Path, flags: &[Arg]) -> Result<Entry
     };
     if key == "config" {
         return Err("one configuration file cannot name another".to_owned());
+    }
+    if key == ONLY_A_FLAG {
+        return Err(format!("{key:?} would act at every start; give it once, as a flag"));
     }
     let Some(flag) = flags.iter().find(|flag| flag.get_long() == Some(key)) else {
         let keys = flags.iter().filter(|flag| !flag.is_hide_set()).filter_map(Arg::get_long);
@@ -141,6 +144,7 @@ mod tests {
             ("auto-ports = 'maybe'", "choose true or false"),
             ("data-dir = ''", "must not be empty"),
             ("config = 'other.toml'", "cannot name another"),
+            ("reset-admin = 'admin'", "as a flag"),
             ("mqtt = 1883", "no such listener"),
             ("name = 'again'", "duplicate key"),
             ("http = off", "quoted"),

@@ -61,9 +61,13 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) kafka_advertise: Option<Advertised>,
 
-    /// Where /readyz, /metrics and the admin API are served: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:8080]
+    /// Where the HTTP API, /readyz and /metrics are served: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
     pub(crate) http: Option<ListenAddress>,
+
+    /// The HTTP address that clients are told to use, behind NAT or a proxy [default: that of --http]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) http_advertise: Option<Advertised>,
 
     /// Where other nodes connect: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:7070]
     #[arg(long, value_name = "ADDR")]
@@ -98,9 +102,33 @@ pub(crate) struct Settings {
     #[arg(long, switch = false)]
     pub(crate) auto_ports: bool,
 
-    /// Allow addresses beyond loopback, where anyone who can connect may read, write and delete
+    /// Let clients in without a login, so that anyone who can connect may read, write and delete
     #[arg(long, switch = false)]
     pub(crate) allow_anonymous: bool,
+
+    /// If there is no account yet, create `admin` with the password in this file, or in PHEME_ADMIN_PASSWORD
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(crate) admin_password_file: Option<PathBuf>,
+
+    /// Make this account an administrator with a new secret, and print that; only a flag
+    #[arg(long, value_name = "NAME")]
+    pub(crate) reset_admin: Option<String>,
+
+    /// Speak TLS to all clients, with the certificate chain in this PEM file; reloaded when it changes
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(crate) tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(crate) tls_key: Option<PathBuf>,
+
+    /// Let a certificate from an authority in this PEM file log in, as the account that its common name gives
+    #[arg(long, value_name = "FILE", value_parser = path())]
+    pub(crate) tls_client_ca: Option<PathBuf>,
+
+    /// Refuse clients that have no such certificate
+    #[arg(long, switch = false)]
+    pub(crate) tls_require_client_cert: bool,
 
     /// How many replicated logs the partitions are spread over; fixed at the first start [default: 6]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=256))]
@@ -118,6 +146,14 @@ pub(crate) struct Settings {
     /// The least severe messages that are logged, to standard error
     #[arg(long, value_name = "LEVEL", default_value = "info", ignore_case = true)]
     pub(crate) log_level: LogLevel,
+
+    /// Also log each put and get
+    #[arg(long, switch = false)]
+    pub(crate) verbose: bool,
+
+    // How `pheme cluster local` ties its nodes' lives to its own.
+    #[arg(long, hide = true, switch = false)]
+    pub(crate) stop_with_input: bool,
 
     // Listeners that do not exist are off, so a script may say so.
     #[arg(long, hide = true, value_parser = only_off)]
@@ -158,6 +194,7 @@ impl Settings {
             shards: self.shards.unwrap_or(defaults.shards),
             default_partitions: self.default_partitions,
             auto_create_topics: self.auto_create_topics,
+            allow_anonymous: self.allow_anonymous,
             cluster,
             ..defaults
         }

@@ -10,6 +10,9 @@ use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use super::{Command, file};
 use crate::failure::Failure;
 
+/// A variable or a file would linger, and reset the account at every start.
+pub(super) const ONLY_A_FLAG: &str = "reset-admin";
+
 /// Reads this process's arguments, its variables and the file that they name.
 pub(crate) fn load() -> Result<Command, Failure> {
     let mut arguments: Vec<OsString> = env::args_os().collect();
@@ -33,6 +36,9 @@ pub(crate) fn load() -> Result<Command, Failure> {
 
 /// Gives `--data-dir` the variable `PHEME_DATA_DIR`, and so on.
 pub(super) fn with_variable(flag: Arg) -> Arg {
+    if flag.get_long() == Some(ONLY_A_FLAG) {
+        return flag;
+    }
     let variable = format!("PHEME_{}", flag.get_id().as_str().to_uppercase());
     flag.env(variable)
 }
@@ -43,7 +49,10 @@ pub(crate) fn warn_of_misspelt_variables() {
     let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
     for name in names.filter(|name| name.starts_with("PHEME_")) {
         let flags = flags();
-        let known = flags.iter().filter_map(|flag| flag.get_env()?.to_str()).chain([crate::secret::VARIABLE]);
+        let known = flags
+            .iter()
+            .filter_map(|flag| flag.get_env()?.to_str())
+            .chain([crate::secret::VARIABLE, crate::logins::VARIABLE]);
         if let Some((meant, 1..=2)) = nearest(&name, known) {
             tracing::warn!("the variable {name:?} is ignored; did you mean {meant}?");
         }

@@ -62,3 +62,20 @@ fn clients_are_told_the_advertised_address() {
 
     home.refusal("--kafka-advertise 0.0.0.0:9092").expect(2, &["--kafka-advertise", "cannot connect"]);
 }
+
+#[test]
+fn the_cluster_knows_a_node_by_its_advertised_http_address() {
+    let home = Home::new();
+    let server = home.start("--http-advertise localhost:18080");
+    assert_eq!(server.cluster().unwrap().nodes[0].clients["http"], "localhost:18080");
+}
+
+#[test]
+fn joining_another_machine_from_loopback_is_refused_with_the_flag_that_fixes_it() {
+    let home = Home::new();
+    // The missing secret ends both runs before they could connect to anything.
+    let flags = "--join 192.0.2.1:7070 --cluster-secret-file missing";
+    home.refusal(flags).expect(2, &["another machine", "give --peer"]);
+    home.refusal(&format!("{flags} --peer-advertise localhost:17070")).expect(11, &["secret"]);
+    assert!(home.is_empty());
+}

@@ -1,6 +1,9 @@
-use rustix::process::Signal;
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
 
-use crate::support::{Home, Server, holds};
+use rustix::process::{Signal, kill_process};
+
+use crate::support::{Home, Server, eventually, holds};
 
 #[test]
 fn a_server_with_no_configuration_is_ready_and_reports_metrics() {
@@ -122,4 +125,22 @@ mod under_limits {
 
         assert_eq!(home.start("").kafka().produce("orders", "key", "next"), Some(1));
     }
+}
+
+#[test]
+fn an_http_request_under_way_at_a_signal_is_answered() {
+    let home = Home::new();
+    let server = home.start("");
+    let mut client = TcpStream::connect(server.reported("http")).unwrap();
+    let head = "POST /v1/topics/orders/messages HTTP/1.1\r\nHost: localhost\r\nContent-Length: 4\r\n";
+    write!(client, "{head}Expect: 100-continue\r\n\r\n").unwrap();
+    client.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+
+    kill_process(server.pid(), Signal::TERM).unwrap();
+    eventually(|| server.log().contains("stopping").then_some(()));
+    client.write_all(b"last").unwrap();
+    let answer = io::read_to_string(client).unwrap();
+    assert!(answer.starts_with("HTTP/1.1 20"), "{answer}");
+    assert_eq!(server.wait().status, Some(0));
+    assert!(holds(&home.start("").kafka().fetch("orders", 0), "last"));
 }

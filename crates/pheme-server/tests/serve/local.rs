@@ -45,3 +45,17 @@ fn a_node_that_cannot_start_stops_the_others() {
     cluster.wait().expect(23, &["node3"]);
     assert!(pids.into_iter().all(|pid| test_kill_process(pid).is_err()));
 }
+
+#[test]
+fn nodes_that_need_a_login_start_and_do_not_outlive_a_killed_parent() {
+    let home = Home::new();
+    home.write("password", "a first password");
+    let mut cluster = local(&home, "--nodes 2 -- --admin-password-file password");
+    assert!(cluster.reaches("bootstrap"), "{:?}", cluster.wait());
+    cluster.signal(Signal::KILL);
+    // An orphan's process id lingers until somebody reaps it, but its lock ends with it.
+    for node in ["node1", "node2"] {
+        let flags = format!("--data-dir pheme-local/{node} --key-file missing");
+        eventually(|| (home.refusal(&flags).status == Some(6)).then_some(()));
+    }
+}

@@ -7,6 +7,8 @@ mod joining;
 mod keys;
 mod lifecycle;
 mod local;
+mod logins;
 mod settings;
 mod store;
 mod support;
+mod tls;

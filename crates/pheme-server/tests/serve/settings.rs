@@ -1,4 +1,4 @@
-use crate::support::{BINARY, Home, Server};
+use crate::support::{BINARY, Home, Server, read, write};
 
 #[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
@@ -78,6 +78,11 @@ fn named_servers_run_side_by_side() {
     let home = Home::new();
     let (first, second) = (home.start("--name s1"), home.start("--name s2"));
     assert!(first.reported("data").ends_with("/pheme-data-s1"));
+    for label in ["data", "key", "kafka", "http", "peer"] {
+        assert_ne!(first.reported(label), second.reported(label));
+    }
+    let port = first.reported("http").strip_prefix("127.0.0.1:").unwrap();
+    assert_eq!(first.reported("s1"), format!("at IP address 127.0.0.1 and port number: {port}"));
     assert!(second.get("/metrics").contains("name=\"s2\""));
 
     home.refusal("--name ../s3").expect(2, &["--name", "letters"]);
@@ -86,6 +91,22 @@ fn named_servers_run_side_by_side() {
 #[test]
 fn the_log_level_silences_what_is_below_it() {
     assert_eq!(Home::new().start("--log-level WARN").stop(), "");
+}
+
+#[test]
+fn only_a_verbose_server_logs_each_put_and_get() {
+    for (flags, is_logged) in [("", false), ("--verbose", true)] {
+        let home = Home::new();
+        let server = home.start(flags);
+        write(&server, "value");
+        read(&server, "value");
+        let log = server.stop();
+        assert_eq!(
+            ["traffic: put", "traffic: get"].map(|event| log.contains(event)),
+            [is_logged; 2],
+            "{log}"
+        );
+    }
 }
 
 #[test]

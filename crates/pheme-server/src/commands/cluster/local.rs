@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use clap::{Args, value_parser};
 use parking_lot::Mutex;
 use pheme_client::Client;
+use pheme_client::api::Code;
 use pheme_client::api::cluster::ClusterStatus;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,7 +23,7 @@ use super::CommandError;
 use super::changes::POLL_INTERVAL;
 use crate::failure::Failure;
 use crate::process::{StopSignals, announce};
-use crate::{listeners, secret, settings};
+use crate::{listeners, logins, secret, settings};
 
 /// How long a node may take to join before the next is started anyway, since it may be waiting for that one.
 const TURN: Duration = Duration::from_secs(3);
@@ -72,7 +73,7 @@ async fn start_and_watch(options: &Options, nodes: &mut Vec<Node>) -> Result<(),
         // One at a time, so that ids match names.
         let started = Instant::now();
         while nodes[0].reported("peer").is_none() && nodes[0].reported("ready").is_none()
-            || started.elapsed() < TURN && nodes[usize::from(index)].status().await.is_none()
+            || started.elapsed() < TURN && !nodes[usize::from(index)].has_joined().await
         {
             pause(nodes).await?;
         }
@@ -84,7 +85,10 @@ async fn start_and_watch(options: &Options, nodes: &mut Vec<Node>) -> Result<(),
         pause(nodes).await?;
     }
     let addresses = |label| nodes.iter().filter_map(|node| node.reported(label)).collect::<Vec<_>>();
-    announce("server", format_args!("http://{}", addresses("http")[0]));
+    let scheme = if nodes[0].reported("tls").is_some() { "https" } else { "http" };
+    if let Some(address) = nodes[0].reported("http") {
+        announce("server", format_args!("{scheme}://{address}"));
+    }
     announce("bootstrap", addresses("kafka").join(","));
 
     watch(nodes, |node, how| {
@@ -94,12 +98,15 @@ async fn start_and_watch(options: &Options, nodes: &mut Vec<Node>) -> Result<(),
     Ok(())
 }
 
+/// A node that keeps its status to itself is taken at its word that it is ready.
 async fn is_settled(nodes: &[Node]) -> bool {
+    let is_whole = |status: ClusterStatus| {
+        status.is_settled && status.problem.is_none() && status.nodes.len() >= nodes.len()
+    };
     for node in nodes {
-        let is_settled = node.status().await.is_some_and(|status| {
-            status.is_settled && status.problem.is_none() && status.nodes.len() >= nodes.len()
-        });
-        if !is_settled || node.reported("ready").is_none() {
+        if node.reported("ready").is_none()
+            || node.status().await.is_some_and(|answer| !answer.is_ok_and(is_whole))
+        {
             return false;
         }
     }
@@ -154,15 +161,18 @@ impl Node {
         command.args(join.iter().flat_map(|address| ["--join", address])).args(&options.serve_flags);
         // Variables that were set for one server would give all nodes the same place.
         let variables = std::env::vars_os().filter_map(|(variable, _)| variable.into_string().ok());
-        for variable in variables
-            .filter(|variable| variable.starts_with("PHEME_") && !variable.starts_with(secret::VARIABLE))
-        {
+        let is_shared = |variable: &str| {
+            [secret::VARIABLE, logins::VARIABLE].iter().any(|name| variable.starts_with(name))
+        };
+        for variable in variables.filter(|variable| variable.starts_with("PHEME_") && !is_shared(variable)) {
             command.env_remove(variable);
         }
         // In this process's group, Ctrl-C would reach a node twice, and cut its stop short.
+        // Its input ends when this process does, even by `kill -9`, and it then stops by itself.
         let mut child = command
             .process_group(0)
-            .stdin(Stdio::null())
+            .env("PHEME_STOP_WITH_INPUT", "true")
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()?;
@@ -188,8 +198,16 @@ impl Node {
         self.report.lock().get(label).cloned()
     }
 
-    async fn status(&self) -> Option<ClusterStatus> {
-        Client::new([self.reported("http")?]).ok()?.with_patience(Duration::ZERO).cluster().await.ok()
+    async fn has_joined(&self) -> bool {
+        self.reported("ready").is_some() || matches!(self.status().await, Some(Ok(_)))
+    }
+
+    /// `None` if it will not tell a client that has no login and no authority to trust.
+    async fn status(&self) -> Option<Result<ClusterStatus, pheme_client::Error>> {
+        let address = self.reported("http").filter(|_| self.reported("tls").is_none())?;
+        let answer = Client::new([address]).ok()?.with_patience(Duration::ZERO).cluster().await;
+        let needs_login = answer.as_ref().is_err_and(|error| error.code() == Some(Code::LoginRequired));
+        (!needs_login).then_some(answer)
     }
 
     fn terminate(&self) {

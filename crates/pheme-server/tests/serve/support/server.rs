@@ -2,9 +2,11 @@ use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Lines, Write};
 use std::net::TcpStream;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::Kafka;
@@ -16,7 +18,8 @@ pub(crate) struct Server {
     child: Child,
     output: Lines<BufReader<ChildStdout>>,
     report: BTreeMap<String, String>,
-    log: Option<JoinHandle<String>>,
+    log: Arc<Mutex<String>>,
+    log_reader: Option<JoinHandle<()>>,
 }
 
 /// How a server ended.
@@ -42,9 +45,16 @@ impl Server {
     pub(crate) fn spawn(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let output = BufReader::new(child.stdout.take().unwrap()).lines();
-        let log = child.stderr.take().unwrap();
-        let log = Some(thread::spawn(|| io::read_to_string(log).unwrap()));
-        Self { child, output, report: BTreeMap::new(), log }
+        let lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let log = Arc::<Mutex<String>>::default();
+        let written = log.clone();
+        let read_log = move || lines.for_each(|line| written.lock().push_str(&(line.unwrap() + "\n")));
+        Self { child, output, report: BTreeMap::new(), log, log_reader: Some(thread::spawn(read_log)) }
+    }
+
+    /// What it has logged so far.
+    pub(crate) fn log(&self) -> String {
+        self.log.lock().clone()
     }
 
     /// Reads the start-up report up to the line with this label. False if the server exits first.
@@ -76,7 +86,7 @@ impl Server {
     }
 
     pub(crate) fn request(&self, method_and_path: &str, headers: &str, body: &str) -> String {
-        let mut stream = TcpStream::connect(self.reported("http")).unwrap();
+        let mut stream = TcpStream::connect(self.reported("http").replace("0.0.0.0", "127.0.0.1")).unwrap();
         let framing = format!("Content-Length: {}\r\nConnection: close", body.len());
         let request = format!("{method_and_path} HTTP/1.1\r\n{headers}\r\n{framing}\r\n\r\n{body}");
         stream.write_all(request.as_bytes()).unwrap();
@@ -103,7 +113,8 @@ impl Server {
         let deadline = Instant::now() + DEADLINE;
         loop {
             if let Some(status) = self.child.try_wait().unwrap() {
-                return Exit { status: status.code(), log: self.log.take().unwrap().join().unwrap() };
+                self.log_reader.take().unwrap().join().unwrap();
+                return Exit { status: status.code(), log: self.log() };
             }
             assert!(Instant::now() < deadline, "the server did not exit");
             thread::sleep(Duration::from_millis(5));
