@@ -195,3 +195,33 @@ fn locate(topics: &Topics<'_>, marks: &[Mark]) -> Result<Vec<(Partition, Offset)
     };
     marks.iter().map(locate).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::assigned::records::SavedMember;
+
+    fn roster(member_count: usize) -> Roster {
+        let member = |number: usize| SavedMember {
+            badge: Badge { name: number.to_string(), ..Badge::default() },
+            ..SavedMember::default()
+        };
+        Roster::restore((0..member_count).map(member).collect(), |_| None)
+    }
+
+    #[test]
+    fn a_group_and_a_shard_fill_up_and_have_room_again_when_members_go() {
+        let (mut store, largest) = (AssignedStore::default(), roster(MEMBERS_MAX));
+        assert!(!store.has_room_for("0", &roster(MEMBERS_MAX + 1)));
+        let fitting = SHARD_MAX_BYTES / largest.weight_bytes("00");
+        for group in (0..fitting).map(|number| format!("{number:02}")) {
+            assert!(store.has_room_for(&group, &largest));
+            store.install(&group, largest.clone(), Departure::Left);
+        }
+        let mut store = AssignedStore::restore(store.freeze()(), |_| None);
+        assert!(store.has_room_for("00", &largest) && !store.has_room_for("xx", &largest));
+
+        store.install("00", Roster::default(), Departure::Left);
+        assert!(store.has_room_for("xx", &largest));
+    }
+}

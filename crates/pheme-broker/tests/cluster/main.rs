@@ -12,11 +12,15 @@ mod catching_up;
 mod delays;
 mod disks;
 mod failover;
+mod groups;
 mod load;
 mod membership;
 mod network;
 mod node;
 mod random;
+#[expect(dead_code, reason = "the groups' own tests use the rest")]
+#[path = "../assigned/readers.rs"]
+mod readers;
 mod strangers;
 #[expect(dead_code, reason = "the log's tests use the rest")]
 #[path = "../log/support.rs"]
