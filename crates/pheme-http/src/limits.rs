@@ -87,8 +87,8 @@ pub(crate) const TAIL_PAGE_MAX_BYTES: usize = 256 << 10;
 /// How long a tail is silent before it sends an empty page.
 pub(crate) const TAIL_KEEP_ALIVE_MS: u32 = 15_000;
 
-/// How long a WebSocket's client may take over one page.
-pub(crate) const SOCKET_SEND_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a WebSocket's client may take to answer a close.
+pub(crate) const SOCKET_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A frame from that client, which has nothing to say but ping and close.
 pub(crate) const SOCKET_FRAME_MAX_BYTES: usize = 1 << 10;

@@ -81,10 +81,13 @@ pub(crate) fn assemble(
 /// The document as it is served.
 pub(crate) fn complete(description: &utoipa::openapi::OpenApi) -> Value {
     let mut document = serde_json::to_value(description).expect("the description is JSON");
-    let problems = problem_responses();
+    let (problems, schemas) = (problem_responses(), document["components"]["schemas"].clone());
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
         for (method, operation) in item.as_object_mut().into_iter().flatten() {
             add_parameters(path, method, operation);
+            if takes_empty_object(operation, &schemas) {
+                operation["requestBody"]["required"] = false.into();
+            }
             for status in problems.keys() {
                 operation["responses"][status] =
                     json!({ "$ref": format!("#/components/responses/{status}") });
@@ -120,6 +123,13 @@ fn add_parameters(path: &str, method: &str, operation: &mut Value) {
         parameters.push(json!({ "$ref": "#/components/parameters/IdempotencyKey" }));
     }
     operation["parameters"] = parameters.into();
+}
+
+/// Whether it may be sent without a body, which stands for `{}`.
+fn takes_empty_object(operation: &Value, schemas: &Value) -> bool {
+    let reference = operation["requestBody"]["content"]["application/json"]["schema"]["$ref"].as_str();
+    let schema = reference.and_then(|reference| schemas.get(reference.rsplit('/').next()?));
+    schema.is_some_and(|schema| schema["type"] == "object" && schema["required"].is_null())
 }
 
 /// A response for each status in the catalogue, which names its codes.

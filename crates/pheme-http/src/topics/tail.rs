@@ -21,7 +21,7 @@ use tokio::time::timeout;
 use super::read;
 use super::reader::Reader;
 use crate::extract::{Path, Query};
-use crate::limits::{SOCKET_FRAME_MAX_BYTES, SOCKET_SEND_TIMEOUT, TAIL_KEEP_ALIVE_MS, TAIL_PAGE_MAX_BYTES};
+use crate::limits::{SOCKET_CLOSE_TIMEOUT, SOCKET_FRAME_MAX_BYTES, TAIL_KEEP_ALIVE_MS, TAIL_PAGE_MAX_BYTES};
 use crate::login::Caller;
 use crate::long_poll::LongPoll;
 use crate::problem::{Code, Problem};
@@ -125,6 +125,7 @@ fn event_stream(pages: impl Stream<Item = Result<Bytes, Problem>> + Send + 'stat
         .into_response()
 }
 
+/// The listener closes a connection whose writes stand still.
 async fn serve_socket(mut socket: WebSocket, pages: impl Stream<Item = Result<Bytes, Problem>>) {
     let mut pages = pin!(pages);
     let problem = loop {
@@ -133,18 +134,18 @@ async fn serve_socket(mut socket: WebSocket, pages: impl Stream<Item = Result<By
                 // The clone keeps the page counted for as long as the socket holds its copy.
                 Some(Ok(page)) => {
                     let text = page.clone().try_into().expect("JSON is UTF-8");
-                    timeout(SOCKET_SEND_TIMEOUT, socket.send(Message::Text(text))).await
+                    socket.send(Message::Text(text)).await
                 }
                 Some(Err(problem)) => break problem,
                 None => return,
             },
             frame = socket.recv() => match frame {
                 // The answer to a ping or a close goes out before more is read, so that none pile up.
-                Some(Ok(_)) => timeout(SOCKET_SEND_TIMEOUT, socket.flush()).await,
+                Some(Ok(_)) => socket.flush().await,
                 _ => return,
             },
         };
-        if !matches!(sent, Ok(Ok(()))) {
+        if sent.is_err() {
             return;
         }
     };
@@ -158,5 +159,5 @@ async fn serve_socket(mut socket: WebSocket, pages: impl Stream<Item = Result<By
         Ok::<_, axum::Error>(())
     };
     // The client may be gone, and then there is nobody to tell.
-    let _ = timeout(SOCKET_SEND_TIMEOUT, farewell).await;
+    let _ = timeout(SOCKET_CLOSE_TIMEOUT, farewell).await;
 }

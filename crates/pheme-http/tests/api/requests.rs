@@ -55,7 +55,9 @@ async fn the_document_refers_to_nothing_that_it_lacks_and_describes_what_operati
 #[tokio::test]
 async fn every_operation_refuses_an_unknown_query_and_a_web_page() {
     let node = TestNode::start().await;
-    for (method, path, _) in operations(&node).await {
+    let operations = operations(&node).await.into_iter();
+    // One with its own `security` is open to all.
+    for (method, path, _) in operations.filter(|(.., operation)| operation["security"].is_null()) {
         let segments = path.split('/').map(|segment| if segment.starts_with('{') { "0" } else { segment });
         let (method, path) = (method.parse::<Method>().unwrap(), segments.collect::<Vec<_>>().join("/"));
         let detail =
