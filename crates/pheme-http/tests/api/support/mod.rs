@@ -7,7 +7,7 @@ mod node;
 
 use std::time::Duration;
 
-pub(crate) use call::{Answer, Call};
+pub(crate) use call::Call;
 pub(crate) use cluster::TestCluster;
 pub(crate) use data::{on_topic, values};
 pub(crate) use node::TestNode;
