@@ -22,6 +22,12 @@ impl Client {
         self.request(Method::DELETE, &["cluster", "nodes", node]).fetch().await
     }
 
+    /// Has a node's leaders move to the others and stay off it, or lets it lead again. It keeps its copies.
+    pub async fn set_drained(&self, node: &str, is_drained: bool) -> Result<ChangedNode, Error> {
+        let method = if is_drained { Method::PUT } else { Method::DELETE };
+        self.request(method, &["cluster", "nodes", node, "drain"]).fetch().await
+    }
+
     /// Lets the node that answers, one of two, go on without the other.
     pub async fn take_over(&self) -> Result<ChangedNode, Error> {
         self.request(Method::POST, &["cluster", "takeover"]).fetch().await

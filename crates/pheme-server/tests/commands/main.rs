@@ -2,6 +2,7 @@
 
 mod accounts;
 mod client;
+mod cluster;
 mod consume;
 mod groups;
 mod produce;

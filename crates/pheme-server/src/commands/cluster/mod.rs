@@ -6,7 +6,7 @@ mod status;
 
 use std::time::Duration;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
 use pheme_client::{Address, Client};
 
 use super::{CommandError, Target, output};
@@ -30,24 +30,34 @@ pub(crate) enum Command {
         target: Target,
     },
     /// Move a node's copies to the others, or drop a dead one, and wait until it is gone
-    Remove {
-        /// The node's id, name or peer address
-        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        node: String,
-        #[command(flatten)]
-        target: Target,
-    },
+    Remove(OneNode),
+    /// Move a node's leaders to the others and keep them off, for when clients cannot reach it; it keeps its
+    /// copies
+    Drain(OneNode),
+    /// Let a drained node lead again
+    Undrain(OneNode),
     /// Let one node of two go on without the other, which must be down
     Takeover(Target),
     /// Run a cluster on this machine, to try things on, until Ctrl-C
     Local(local::Options),
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct OneNode {
+    /// The node's id, name or peer address
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    node: String,
+    #[command(flatten)]
+    target: Target,
+}
+
 pub(super) async fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Status(target) => show(&target).await?,
         Command::Add { node, target } => add(&target, &node).await?,
-        Command::Remove { node, target } => remove(&target, &node).await?,
+        Command::Remove(OneNode { node, target }) => remove(&target, &node).await?,
+        Command::Drain(which) => set_drained(&which, true).await?,
+        Command::Undrain(which) => set_drained(&which, false).await?,
         Command::Takeover(target) => take_over(&target).await?,
         Command::Local(options) => local::run(&options).await?,
     }
@@ -76,6 +86,14 @@ async fn add(target: &Target, node: &Address) -> Result<(), CommandError> {
 async fn remove(target: &Target, which: &str) -> Result<(), CommandError> {
     let removed = changes::remove(&impatient_client(target).await?, which, output::note).await?;
     output::print(target, &removed, &format!("node {} is removed", removed.node));
+    Ok(())
+}
+
+async fn set_drained(OneNode { node, target }: &OneNode, is_drained: bool) -> Result<(), CommandError> {
+    let changed = impatient_client(target).await?.set_drained(node, is_drained).await?;
+    let outcome =
+        if is_drained { "is drained; its leaders move in the background" } else { "may lead again" };
+    output::print(target, &changed, &format!("node {} {outcome}", changed.node));
     Ok(())
 }
 

@@ -38,7 +38,7 @@ fn node_row(node: &Node, groups: &[RaftGroup]) -> [String; 9] {
         node.id.to_string(),
         node.name.clone(),
         role.to_owned(),
-        state.to_owned(),
+        format!("{state}{}", if node.is_drained { ",drained" } else { "" }),
         shards().filter(|group| group.leader == Some(node.id)).count().to_string(),
         shards().filter(|group| group.copies.iter().any(|copy| copy.node == node.id)).count().to_string(),
         address("kafka"),
