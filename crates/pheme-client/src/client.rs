@@ -16,10 +16,16 @@ use crate::{Address, Credentials, Error, Tls};
 /// repeated at the others in turn. A write acts once however often it is repeated.
 #[derive(Clone, Debug)]
 pub struct Client {
-    nodes: Arc<RwLock<Arc<Nodes>>>,
+    route: Arc<RwLock<Route>>,
     tls: Arc<Tls>,
-    pub(crate) authorization: Option<HeaderValue>,
     pub(crate) patience: Duration,
+}
+
+/// Nodes and the credentials for them, which change only together.
+#[derive(Clone, Debug)]
+pub(crate) struct Route {
+    pub(crate) nodes: Arc<Nodes>,
+    pub(crate) authorization: Option<HeaderValue>,
 }
 
 impl Client {
@@ -30,18 +36,18 @@ impl Client {
 
     /// The same, with an authority to trust or a certificate to show.
     pub fn with_tls(addresses: impl IntoIterator<Item = impl ToString>, tls: Tls) -> Result<Self, Error> {
-        let nodes = Arc::new(RwLock::new(Nodes::new(addresses, &tls)?.into()));
-        Ok(Self { nodes, tls: tls.into(), authorization: None, patience: PATIENCE_DEFAULT })
+        let route = Route { nodes: Nodes::new(addresses, &tls)?.into(), authorization: None };
+        Ok(Self { route: Arc::new(route.into()), tls: tls.into(), patience: PATIENCE_DEFAULT })
     }
 
     /// This client, logging in with `credentials`.
     pub fn with_credentials(self, credentials: &Credentials) -> Result<Self, Error> {
-        Ok(Self { authorization: Some(credentials.header()?), ..self })
+        Ok(self.by(Route { authorization: Some(credentials.header()?), ..self.route() }))
     }
 
     /// This client, sending no token or password.
     pub fn without_credentials(self) -> Self {
-        Self { authorization: None, ..self }
+        self.by(Route { authorization: None, ..self.route() })
     }
 
     /// This client, trying again for this long after a call's first failure instead of 30 seconds. With
@@ -52,24 +58,24 @@ impl Client {
 
     /// A client of other addresses, with this one's credentials and settings.
     pub fn at(&self, addresses: impl IntoIterator<Item = impl ToString>) -> Result<Self, Error> {
-        Ok(Self { nodes: Arc::new(RwLock::new(Nodes::new(addresses, &self.tls)?.into())), ..self.clone() })
+        Ok(self.by(Route { nodes: Nodes::new(addresses, &self.tls)?.into(), ..self.route() }))
     }
 
-    /// Gives this client and its clones other addresses, as when the cluster has gained or lost a node.
-    pub fn set_addresses(&self, addresses: impl IntoIterator<Item = impl ToString>) -> Result<(), Error> {
-        let nodes = Nodes::new(addresses, &self.tls)?;
-        *self.nodes.write() = nodes.into();
-        Ok(())
+    /// Gives this client and its clones the addresses and credentials of `other`, as when the cluster has
+    /// gained or lost a node. Calls under way follow at their next attempt.
+    pub fn switch_to(&self, other: &Self) {
+        let route = other.route();
+        *self.route.write() = route;
     }
 
     /// The addresses that it was given; at least one.
     pub fn addresses(&self) -> Vec<Address> {
-        self.nodes().iter().map(|node| node.address.clone()).collect()
+        self.route().nodes.iter().map(|node| node.address.clone()).collect()
     }
 
     /// Whether any of its nodes serves clients now.
     pub async fn is_ready(&self) -> bool {
-        for node in self.nodes().iter() {
+        for node in self.route().nodes.iter() {
             if node.probe().await.is_some_and(|status| status.is_success()) {
                 return true;
             }
@@ -77,7 +83,11 @@ impl Client {
         false
     }
 
-    pub(crate) fn nodes(&self) -> Arc<Nodes> {
-        self.nodes.read().clone()
+    pub(crate) fn route(&self) -> Route {
+        self.route.read().clone()
+    }
+
+    fn by(&self, route: Route) -> Self {
+        Self { route: Arc::new(route.into()), ..self.clone() }
     }
 }

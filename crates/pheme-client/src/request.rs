@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use crate::api::{IDEMPOTENCY_KEY, Problem};
+use crate::client::Route;
 use crate::error::root_cause;
 use crate::limits::{ANSWER_MAX_BYTES, ANSWER_TIMEOUT, PAUSE_MAX, PAUSE_MIN, WRITE_RETRY_WINDOW};
 use crate::nodes::Node;
@@ -60,9 +61,8 @@ impl Client {
         // In a URL these would name another resource, however they are escaped.
         let flaw = segments.iter().find(|segment| matches!(**segment, "" | "." | ".."));
         let flaw = flaw.map(|segment| format!("{segment:?} cannot be used as a name"));
-        let headers = self.authorization.iter().map(|value| (AUTHORIZATION, value.clone())).collect();
         let is_write = !method.is_safe();
-        let (body, wait) = Default::default();
+        let (headers, body, wait) = Default::default();
         let request = Request { client: self, method, path, query: None, headers, body, wait, flaw };
         if is_write { request.header(IDEMPOTENCY_KEY, &Uuid::new_v4().simple().to_string()) } else { request }
     }
@@ -116,9 +116,9 @@ impl Request<'_> {
         let (mut first_failure, mut pause) = (None, PAUSE_MIN);
         loop {
             let (mut problem, mut reason, mut are_all_absent) = (None, String::new(), true);
-            let nodes = self.client.nodes();
+            let Route { nodes, authorization } = self.client.route();
             for node in nodes.round() {
-                let outcome = self.attempt(node).await;
+                let outcome = self.attempt(node, authorization.clone()).await;
                 if matches!(outcome, Ok(_) | Err(Miss::Problem(_))) {
                     nodes.has_answered.store(true, Relaxed);
                 }
@@ -150,12 +150,18 @@ impl Request<'_> {
         }
     }
 
-    async fn attempt<T: DeserializeOwned>(&self, node: &Node) -> Result<T, Miss> {
+    async fn attempt<T: DeserializeOwned>(
+        &self,
+        node: &Node,
+        authorization: Option<HeaderValue>,
+    ) -> Result<T, Miss> {
         let mut url = node.address.url(&self.path);
         url.set_query(self.query.as_deref());
         let request = node.connections.request(self.method.clone(), url);
+        let mut headers = self.headers.clone();
+        headers.extend(authorization.map(|value| (AUTHORIZATION, value)));
         let exchange = async {
-            let response = request.headers(self.headers.clone()).body(self.body.clone()).send().await?;
+            let response = request.headers(headers).body(self.body.clone()).send().await?;
             if response.status().is_success() {
                 decode(response).await
             } else {

@@ -95,5 +95,10 @@ fn an_error_names_its_line_and_what_is_stored() {
     let large = format!("small\n{}\nsmall\n", "x".repeat(2 << 20));
     pheme("produce c").feed(large).0.expect(21, &["line 2 ", "up to line 1"]);
     assert_eq!(pheme("consume c").text(), "small\n");
+    pheme("topic create latest --set cleanup.policy=compact").text();
+    pheme("produce latest -K :")
+        .feed("k:1\n\n:2\nk:3\n")
+        .0
+        .expect(21, &["for line 3:", "nothing was stored"]);
     pheme("produce d missing.txt").failure().expect(26, &["missing.txt"]);
 }

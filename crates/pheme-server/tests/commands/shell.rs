@@ -165,3 +165,37 @@ fn a_script_goes_on_after_an_error_and_exits_with_the_status_of_the_first() {
     assert!(!home.pheme(&server, "topic list").text().contains("never"));
     assert!(home.pheme(&server, "shell script").given("help").contains("unsubscribe (topic="));
 }
+
+#[test]
+fn a_saved_login_follows_the_shell_to_new_hosts_and_a_stranger_is_kept_out() {
+    let home = Home::new();
+    let [s1, s2] = ["--name s1", "--name s2"].map(|flags| home.start(flags));
+    home.pheme(&s1, "account create admin").text();
+    Home::new().pheme(&s1, "shell stranger").failure().expect(24, &["pheme login"]);
+
+    let hosts = format!("add {} {}", add("s2", "127.0.0.1", &s2), add("s1", "127.0.0.1", &s1));
+    home.program(BINARY).args(["shell", "first"]).given(hosts);
+    let script = "create (topic=t)\ndelete (name=s1)\npublish (topic=t key=k value=1)";
+    let output = home.program(BINARY).args(["shell", "second"]).given(script);
+    assert_eq!(output, "put (\"k\", 1) to t on partition 0 on s2\n");
+}
+
+#[test]
+fn a_shell_keeps_its_subscriptions_when_its_server_returns_on_another_port() {
+    let home = Home::new();
+    let server = home.start("--name s1");
+    home.program(BINARY).args(["shell", "first"]).given(format!("add {}", add("s1", "localhost", &server)));
+    let mut one = shell(&home, "one");
+    one.send("create (topic=t)");
+    one.answers("subscribe (topic=t)", "one subscribed t and can get partition 0");
+
+    // The old port stays the test's own, so that the shell's attempts reach no stranger.
+    let old_address = server.reported("http").to_owned();
+    server.stop();
+    let old_port = std::net::TcpListener::bind(old_address).unwrap();
+    std::thread::spawn(move || old_port.incoming().for_each(drop));
+    let server = home.start("--name s1");
+    one.send(&format!("add {}", add("s1", "localhost", &server)));
+    one.answers("publish (topic=t value=1)", "put (null, 1) to t on partition 0 on s1");
+    one.answers("get (topic=t)", "get (null, 1) from t and partition 0 on s1");
+}

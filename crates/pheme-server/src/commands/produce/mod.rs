@@ -122,7 +122,15 @@ fn refusal(error: Error, batch: &Batch, format: Format, tally: &Tally) -> Comman
         (first, last) if first == last => format!("line {first}"),
         (first, last) => format!("lines {first} to {last}"),
     };
-    let outcome = if error.is_transient() { "may or may not be stored" } else { "refused" };
+    let culprit = match &error {
+        Error::Refused(problem) => problem.index.and_then(|index| batch.lines.get(index as usize)),
+        _ => None,
+    };
+    let outcome = match culprit.filter(|_| batch.lines.len() > 1) {
+        Some(line) => format!("refused for line {line}"),
+        None if error.is_transient() => "may or may not be stored".to_owned(),
+        None => "refused".to_owned(),
+    };
     let is_misplaced = format == Format::Json && error.code() == Some(Code::UnknownPartition);
     let fix = if is_misplaced { "; --repartition ignores the input's partitions" } else { "" };
     CommandError::from(error).reworded(|cause| format!("{lines} {outcome}: {cause}{fix}; {}", tally.so_far()))

@@ -41,6 +41,18 @@ fn remember(addresses: &[Address]) -> io::Result<()> {
     fs::rename(draft, shared_file(HOSTS_FILE)?)
 }
 
+/// Moves a client and its clones to these addresses. It logs in anew, as they may be another cluster's.
+pub(super) async fn redirect(
+    target: &Target,
+    client: &Client,
+    addresses: &[Address],
+) -> Result<(), CommandError> {
+    if client.addresses() != addresses {
+        client.switch_to(&target.log_in(client.at(addresses)?).await?);
+    }
+    Ok(())
+}
+
 /// A running server that `add` names.
 pub(super) struct Host {
     name: String,
@@ -65,7 +77,7 @@ pub(super) async fn meet(target: &Target, known: &Client, items: &[Item]) -> Res
         let mut client = known.at([&address])?.without_credentials();
         let status = match client.cluster().await {
             Err(error) if error.code() == Some(Code::LoginRequired) => {
-                client = target.login.apply(client).await?;
+                client = target.log_in(client).await?;
                 client.cluster().await?
             }
             Err(error @ Error::NoAnswer { .. }) => {
@@ -108,7 +120,7 @@ pub(super) fn founder(hosts: &[Host]) -> &Host {
     founder.expect("`add` names at least one host")
 }
 
-pub(super) async fn add(client: &Client, hosts: &[Host]) -> Result<(), CommandError> {
+pub(super) async fn add(target: &Target, client: &Client, hosts: &[Host]) -> Result<(), CommandError> {
     let cluster = client.cluster().await?;
     hosts.iter().try_for_each(|host| check_unique(&host.name, &host.status, &cluster))?;
     let mut outcome = Ok(());
@@ -119,24 +131,26 @@ pub(super) async fn add(client: &Client, hosts: &[Host]) -> Result<(), CommandEr
             break;
         }
     }
-    outcome.and(settle(client).await)
+    outcome.and(settle(target, client).await)
 }
 
-pub(super) async fn delete(client: &Client, name: &str) -> Result<(), CommandError> {
+pub(super) async fn delete(target: &Target, client: &Client, name: &str) -> Result<(), CommandError> {
     let cluster = client.cluster().await?;
     if !cluster.nodes.iter().any(|node| node.name == name) {
         let names = listed(cluster.nodes.iter().map(|node| &node.name).filter(|name| !name.is_empty()));
         return Err(CommandError::NotFound(format!("there is no host {name}; the named hosts are: {names}")));
     }
     // The host that goes may be the only one that this shell has asked so far.
-    client.set_addresses(addresses(client, cluster.nodes.iter()))?;
+    redirect(target, client, &addresses(client, cluster.nodes.iter())).await?;
     let removed = changes::remove(client, name, |_| ()).await?;
-    client.set_addresses(addresses(client, cluster.nodes.iter().filter(|node| node.id != removed.node)))?;
-    settle(client).await
+    redirect(target, client, &addresses(client, cluster.nodes.iter().filter(|node| node.id != removed.node)))
+        .await?;
+    settle(target, client).await
 }
 
 /// Waits until each partition is led where it will stay, and tells later shells where the hosts are.
-async fn settle(client: &Client) -> Result<(), CommandError> {
+async fn settle(target: &Target, client: &Client) -> Result<(), CommandError> {
+    let mut hosts = client.addresses();
     let is_settled = |status: &ClusterStatus| {
         let is_spread =
             status.is_settled && status.groups.iter().all(|group| group.leader == group.preferred_leader);
@@ -145,7 +159,8 @@ async fn settle(client: &Client) -> Result<(), CommandError> {
     let settled = async {
         // Each host must have heard of it, since any may be the next to answer.
         loop {
-            client.set_addresses(addresses(client, client.cluster().await?.nodes.iter()))?;
+            hosts = addresses(client, client.cluster().await?.nodes.iter());
+            redirect(target, client, &hosts).await?;
             let mut is_known_to_all = true;
             for address in client.addresses() {
                 match client.at([address])?.with_patience(Duration::ZERO).cluster().await {
@@ -154,7 +169,7 @@ async fn settle(client: &Client) -> Result<(), CommandError> {
                 }
             }
             if is_known_to_all {
-                return Ok::<_, Error>(());
+                return Ok::<_, CommandError>(());
             }
             sleep(POLL_INTERVAL).await;
         }
@@ -163,7 +178,7 @@ async fn settle(client: &Client) -> Result<(), CommandError> {
         Ok(outcome) => outcome?,
         Err(_) => output::note("partitions are still moving between the hosts, in the background"),
     }
-    remember(&client.addresses()).map_err(|error| {
+    remember(&hosts).map_err(|error| {
         CommandError::Local(format!("cannot note the hosts for later shells ({error}); give those --server"))
     })
 }

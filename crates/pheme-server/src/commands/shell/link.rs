@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use pheme_client::api::Code;
 use pheme_client::api::groups::Joining;
-use pheme_client::{Client, Error, Member};
+use pheme_client::{Address, Client, Error, Member};
 use tokio::sync::watch;
 
 use super::hosts;
@@ -17,7 +17,9 @@ const GROUP: &str = "shell";
 
 pub(super) struct Link {
     pub(super) name: String,
-    target: Target,
+    pub(super) target: Target,
+    /// The remembered hosts, as this shell last took them up.
+    followed: Vec<Address>,
     /// Completion reads it from the terminal's thread.
     pub(super) client: watch::Sender<Option<Client>>,
     pub(super) member: Option<Member>,
@@ -25,7 +27,7 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(name: String, target: Target) -> Self {
-        Self { name, target, client: watch::Sender::new(None), member: None }
+        Self { name, target, followed: hosts::remembered(), client: watch::Sender::new(None), member: None }
     }
 
     /// Whether the user has ever said where a cluster is.
@@ -35,11 +37,11 @@ impl Link {
 
     /// Joins the cluster of `--server`, or else of the last `add`, or else at the default address.
     pub(super) async fn connect(&mut self) -> Result<(Client, &Member), CommandError> {
-        self.follow_other_shells();
+        self.follow_other_shells().await;
         let known = self.client.borrow().clone();
         let client = match known {
             Some(client) => client,
-            None => self.target.login.apply(self.anonymous()?).await?,
+            None => self.target.log_in(self.anonymous()?).await?,
         };
         let member = match self.member.take() {
             Some(member) => member,
@@ -73,14 +75,14 @@ impl Link {
     }
 
     /// Takes up what `add` or `delete` in another shell has changed, unless `--server` says where to go.
-    pub(super) fn follow_other_shells(&self) {
-        if let Some(client) = &*self.client.borrow()
+    pub(super) async fn follow_other_shells(&mut self) {
+        let (remembered, client) = (hosts::remembered(), self.client.borrow().clone());
+        if let Some(client) = client
             && self.target.server.is_empty()
-            && let remembered = hosts::remembered()
-            && remembered != client.addresses()
+            && remembered != self.followed
+            && hosts::redirect(&self.target, &client, &remembered).await.is_ok()
         {
-            // An empty list is refused, and the old one stays.
-            let _ = client.set_addresses(remembered);
+            self.followed = remembered;
         }
     }
 
@@ -91,12 +93,12 @@ impl Link {
             Some(client) => client,
             None => hosts::founder(&hosts).client.clone(),
         };
-        let outcome = hosts::add(&client, &hosts).await;
+        let outcome = hosts::add(&self.target, &client, &hosts).await;
         // A member from before the servers were restarted on new ports keeps its subscriptions.
         let known = self.client.borrow().clone();
         match known {
-            Some(known) => known.set_addresses(client.addresses())?,
-            None => drop(self.client.send_replace(Some(self.target.login.apply(client).await?))),
+            Some(known) => known.switch_to(&client),
+            None => drop(self.client.send_replace(Some(client))),
         }
         outcome?;
         self.connect().await.map(drop)

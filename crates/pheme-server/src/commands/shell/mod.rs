@@ -80,7 +80,7 @@ async fn converse(session: &mut Session) -> Result<(), CommandError> {
             tokio::select! {
                 line = console.line() => break line?,
                 () = changed(&mut changes) => session.news().into_iter().for_each(|line| console.interject(line)),
-                () = sleep(HOSTS_INTERVAL) => session.link.follow_other_shells(),
+                () = sleep(HOSTS_INTERVAL) => session.link.follow_other_shells().await,
                 _ = interrupts.next() => break None,
             }
         };

@@ -35,11 +35,16 @@ impl Session {
             Action::Add => self.link.add(&items).await?,
             Action::Subscribe => self.subscribe(&items).await?,
             Action::Unsubscribe => self.unsubscribe(&items).await?,
-            Action::Delete | Action::Create | Action::Publish | Action::Get => {
+            Action::Delete => {
+                let (client, _) = self.link.connect().await?;
+                for item in &items {
+                    hosts::delete(&self.link.target, &client, item.text("name")).await?;
+                }
+            }
+            Action::Create | Action::Publish | Action::Get => {
                 let (client, member) = self.link.connect().await?;
                 for item in &items {
                     match verb.action {
-                        Action::Delete => hosts::delete(&client, item.text("name")).await?,
                         Action::Create => create(&client, item).await?,
                         Action::Publish => publish(&client, item).await?,
                         _ => get(&client, member, item).await?,
