@@ -105,7 +105,8 @@ fn a_waiting_client_takes_over_where_the_other_stopped() {
         "subscribe (topic=t)",
         "b subscribed t and is waiting, as other clients have all its partitions",
     );
-    two.refuses("get (topic=t partition=0)", "partition");
+    two.refuses("get (topic=t partition=0)", "is waiting");
+    two.refuses("get (topic=t)", "is waiting");
 
     home.pheme(&server, "produce t").given("1\n2\n3\n");
     one.answers("get (topic=t partition=0)", "get (null, 1) from t and partition 0 on s1");
@@ -133,7 +134,7 @@ fn an_error_says_what_is_valid() {
     one.answers("subscribe (topic=t)", "a subscribed t and can get partition 0 and 1");
     two.answers("subscribe (topic=t)", "b subscribed t and can get partition 1");
 
-    two.refuses("get (topic=t partition=0)", "partition 1");
+    two.refuses("get (topic=t partition=0)", "b cannot get partition 0 of t: it can get partition 1");
     two.refuses("get (topic=t partition=2)", "only partition 0 and 1");
     two.refuses("publish (topic=t partition=-1 value=1)", "only partition 0 and 1");
     two.refuses("publish (topic=other value=1)", "other");

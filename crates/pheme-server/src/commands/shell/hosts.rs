@@ -59,7 +59,8 @@ pub(super) struct Host {
     address: Address,
     pub(super) client: Client,
     status: ClusterStatus,
-    has_topics: bool,
+    /// Whether it has accounts or topics.
+    is_in_use: bool,
 }
 
 /// Asks each host who it is, before anything is changed. `known` gives the scheme and the TLS settings.
@@ -75,7 +76,9 @@ pub(super) async fn meet(target: &Target, known: &Client, items: &[Item]) -> Res
             )
         })?;
         let mut client = known.at([&address])?.without_credentials();
-        let status = match client.cluster().await {
+        let answer = client.cluster().await;
+        let has_accounts = answer.is_err();
+        let status = match answer {
             Err(error) if error.code() == Some(Code::LoginRequired) => {
                 client = target.log_in(client).await?;
                 client.cluster().await?
@@ -98,8 +101,8 @@ pub(super) async fn meet(target: &Target, known: &Client, items: &[Item]) -> Res
         for other in &hosts {
             check_unique(name, &status, &other.status)?;
         }
-        let has_topics = client.topics().await.is_ok_and(|topics| !topics.is_empty());
-        hosts.push(Host { name: name.to_owned(), address, client, status, has_topics });
+        let is_in_use = has_accounts || client.topics().await.is_ok_and(|topics| !topics.is_empty());
+        hosts.push(Host { name: name.to_owned(), address, client, status, is_in_use });
     }
     Ok(hosts)
 }
@@ -116,7 +119,7 @@ fn check_unique(name: &str, own: &ClusterStatus, cluster: &ClusterStatus) -> Res
 
 /// The host that the others join. Only a fresh one can join, so it is the one with the most to lose.
 pub(super) fn founder(hosts: &[Host]) -> &Host {
-    let founder = hosts.iter().rev().max_by_key(|host| (host.status.nodes.len(), host.has_topics));
+    let founder = hosts.iter().rev().max_by_key(|host| (host.status.nodes.len(), host.is_in_use));
     founder.expect("`add` names at least one host")
 }
 

@@ -74,12 +74,14 @@ impl Link {
         }
     }
 
-    /// Takes up what `add` or `delete` in another shell has changed, unless `--server` says where to go.
+    /// Takes up what `add` or `delete` in another shell has changed, unless `--server` says where to go or
+    /// that shell is at another cluster while this one's still serves.
     pub(super) async fn follow_other_shells(&mut self) {
         let (remembered, client) = (hosts::remembered(), self.client.borrow().clone());
         if let Some(client) = client
             && self.target.server.is_empty()
             && remembered != self.followed
+            && (client.addresses().iter().any(|own| remembered.contains(own)) || !client.is_ready().await)
             && hosts::redirect(&self.target, &client, &remembered).await.is_ok()
         {
             self.followed = remembered;

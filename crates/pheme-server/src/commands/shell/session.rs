@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use pheme_client::api::Code;
 use pheme_client::api::groups::{Assignment, Share};
 use pheme_client::api::messages::NewMessage;
 use pheme_client::api::topics::{NewTopic, TopicDetail};
@@ -94,12 +95,15 @@ impl Session {
 
     fn tell(&mut self, share: &Share) -> String {
         self.told.insert(share.topic.clone(), share.partitions.clone());
-        let outcome = match &share.partitions[..] {
-            [] if share.is_waiting => "is waiting, as other clients have all its partitions".to_owned(),
-            [] => "is waiting, as the topic no longer exists".to_owned(),
-            partitions => format!("can get partition {}", listed(partitions)),
-        };
-        harmless(&format!("{} subscribed {} and {outcome}", self.link.name, share.topic))
+        harmless(&format!("{} subscribed {} and {}", self.link.name, share.topic, standing(share)))
+    }
+}
+
+fn standing(share: &Share) -> String {
+    match &share.partitions[..] {
+        [] if share.is_waiting => "is waiting, as other clients have all its partitions".to_owned(),
+        [] => "is waiting, as the topic no longer exists".to_owned(),
+        partitions => format!("can get partition {}", listed(partitions)),
     }
 }
 
@@ -137,8 +141,24 @@ async fn publish(client: &Client, item: &Item) -> Result<(), CommandError> {
 async fn get(client: &Client, member: &Member, item: &Item) -> Result<(), CommandError> {
     let (topic, partition) = look_up(client, item).await?;
     subscription(&member.assignment(), &topic.name)?;
-    let Some(delivery) = member.take(&topic.name, partition).await? else {
-        return Err(CommandError::NotFound(format!("topic {} has no data left", topic.name)));
+    let taken = member.take(&topic.name, partition).await;
+    let assignment = member.assignment();
+    let share = subscription(&assignment, &topic.name);
+    let refusal = |what: String, share| {
+        Err(CommandError::Refused(format!("{} cannot get {what}: it {}", assignment.name, standing(share))))
+    };
+    let delivery = match (taken, partition) {
+        (Ok(Some(delivery)), _) => delivery,
+        (Err(error), Some(partition)) if error.code() == Some(Code::NotOwner) => {
+            return refusal(format!("partition {partition} of {}", topic.name), share?);
+        }
+        (Ok(None), _) if share.as_ref().is_ok_and(|share| share.is_waiting) => {
+            return refusal(format!("from {}", topic.name), share?);
+        }
+        (Err(error), _) => return Err(error.into()),
+        (Ok(None), _) => {
+            return Err(CommandError::NotFound(format!("topic {} has no data left", topic.name)));
+        }
     };
     let message = delivery.message;
     let pair = pair(message.key.as_deref(), message.value.as_deref());
