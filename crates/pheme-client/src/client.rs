@@ -73,6 +73,11 @@ impl Client {
         self.route().nodes.iter().map(|node| node.address.clone()).collect()
     }
 
+    /// Whether it shows a client certificate.
+    pub fn has_certificate(&self) -> bool {
+        self.tls.certificate_file.is_some()
+    }
+
     /// Whether any of its nodes serves clients now.
     pub async fn is_ready(&self) -> bool {
         for node in self.route().nodes.iter() {

@@ -45,16 +45,7 @@ pub(crate) struct Target {
 impl Target {
     /// A client of the servers that the user named, logged in.
     pub(super) async fn client(&self) -> Result<Client, CommandError> {
-        self.log_in(self.anonymous()?).await
-    }
-
-    /// `client` with the credentials for its addresses, less any address that a saved login is not for.
-    pub(super) async fn log_in(&self, client: Client) -> Result<Client, CommandError> {
-        // A saved login would outrank the certificate that the user asked for.
-        if self.client_cert.is_some() && self.login.given()?.is_none() {
-            return Ok(client.without_credentials());
-        }
-        self.login.apply(client).await
+        self.login.apply(self.anonymous()?).await
     }
 
     /// A client of the servers that the user named, with no credentials but a client certificate.

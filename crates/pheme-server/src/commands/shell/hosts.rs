@@ -48,7 +48,7 @@ pub(super) async fn redirect(
     addresses: &[Address],
 ) -> Result<(), CommandError> {
     if client.addresses() != addresses {
-        client.switch_to(&target.log_in(client.at(addresses)?).await?);
+        client.switch_to(&target.login.apply(client.at(addresses)?).await?);
     }
     Ok(())
 }
@@ -80,7 +80,7 @@ pub(super) async fn meet(target: &Target, known: &Client, items: &[Item]) -> Res
         let has_accounts = answer.is_err();
         let status = match answer {
             Err(error) if error.code() == Some(Code::LoginRequired) => {
-                client = target.log_in(client).await?;
+                client = target.login.apply(client).await?;
                 client.cluster().await?
             }
             Err(error @ Error::NoAnswer { .. }) => {

@@ -41,7 +41,7 @@ impl Link {
         let known = self.client.borrow().clone();
         let client = match known {
             Some(client) => client,
-            None => self.target.log_in(self.anonymous()?).await?,
+            None => self.target.login.apply(self.anonymous()?).await?,
         };
         let member = match self.member.take() {
             Some(member) => member,
