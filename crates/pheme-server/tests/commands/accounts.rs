@@ -1,5 +1,8 @@
 //! The commands for accounts.
 
+#[path = "../../../pheme-net/tests/listener/certificates.rs"]
+mod certificates;
+
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -126,4 +129,22 @@ fn a_saved_login_goes_through_a_proxy_only_after_a_login_there() {
     assert!(seen.contains("/v1/whoami") && !seen.contains("authorization"), "{seen}");
     run("login --token-file -").given(secret);
     assert_eq!(run("whoami").json()["account"]["name"], "admin");
+}
+
+#[test]
+fn over_tls_a_client_certificate_logs_in_to_its_account_in_place_of_the_saved_login() {
+    let (home, authority) = (Home::new(), certificates::Authority::new());
+    authority.install(&home.path(""), false);
+    for name in ["sensor-1", "admin"] {
+        let identity = authority.issue(name);
+        home.write(&format!("{name}.pem"), &(identity.certificate + &identity.key));
+    }
+    let server = home.start("--tls-cert server.crt --tls-key server.key --tls-client-ca ca.crt");
+    let flags = format!("--server https://{} --ca-file ca.crt", server.reported("http"));
+    let run = |words: &str| home.pheme(&server, &format!("{words} {flags}"));
+    run("account create admin").text();
+    run("account create sensor-1 --certificate").text();
+
+    assert_eq!(run("whoami --client-cert sensor-1.pem").json()["account"]["name"], "sensor-1");
+    run("whoami --client-cert admin.pem").failure().expect(24, &["wrong"]);
 }

@@ -60,6 +60,7 @@ impl Login {
     pub(super) async fn apply(&self, client: Client) -> Result<Client, CommandError> {
         match self.given()? {
             Some(credentials) => Ok(client.with_credentials(&credentials)?),
+            None if client.has_certificate() => Ok(client.without_credentials()),
             None => saved::apply(client.without_credentials()).await,
         }
     }
