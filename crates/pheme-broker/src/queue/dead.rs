@@ -173,15 +173,18 @@ impl<'a> Reader<'a> {
 
     /// What sends a message back, unless no copy of it is left.
     async fn revival(&mut self, position: Position, grave: Grave) -> Result<Option<Revival>, QueueError> {
-        let Grave::InTopic(letter) = grave else { return Ok(Some(Revival { position, body: None })) };
-        let original = self.original(position, None).await?;
-        let will_stay = |message: &Message| message.expires.is_none() && !self.queue.topic.config.compacts();
-        if original.as_ref().is_some_and(will_stay) {
-            return Ok(Some(Revival { position, body: None }));
+        let (body, letter) = match grave {
+            Grave::InQueue { body, .. } => (body, None),
+            Grave::InTopic(letter) => (None, Some(letter)),
+        };
+        if body.is_some() {
+            return Ok(Some(Revival { position, body }));
         }
-        let copy = match original {
-            None => self.letter(letter).await?.map(|(message, _)| message),
-            original => original,
+        let will_stay = |message: &Message| message.expires.is_none() && !self.queue.topic.config.compacts();
+        let copy = match (self.original(position, None).await?, letter) {
+            (Some(original), _) if will_stay(&original) => return Ok(Some(Revival { position, body: None })),
+            (None, Some(letter)) => self.letter(letter).await?.map(|(message, _)| message),
+            (original, _) => original,
         };
         Ok(copy.map(|message| Revival { position, body: Some(letter::pack_plain(&message)) }))
     }

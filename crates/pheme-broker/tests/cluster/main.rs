@@ -13,10 +13,14 @@ mod delays;
 mod disks;
 mod failover;
 mod groups;
+#[expect(dead_code, reason = "the tests of queues on one node use the rest")]
+#[path = "../queues/jobs.rs"]
+mod jobs;
 mod load;
 mod membership;
 mod network;
 mod node;
+mod queues;
 mod random;
 #[expect(dead_code, reason = "the groups' own tests use the rest")]
 #[path = "../assigned/readers.rs"]

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use pheme_cluster::Step;
 
 use super::{
-    Answer, Deliver, Delivery, Lane, LaneId, Letter, Position, QueueReply, QueueStore, Revive, Run, Shipment,
-    Shipped, Span, Stage, Tally,
+    Answer, Deliver, Delivery, Lane, LaneId, Letter, Position, QueueReply, QueueStore, Revival, Revive, Run,
+    Shipment, Shipped, Span, Stage, Tally,
 };
 use crate::queue::QueueError;
 use crate::shard::{Append, Shard};
@@ -62,10 +62,11 @@ impl QueueStore {
         let number = self.number_at(&revive.address)?;
         let has_room = self.has_room(self.numbered(number)?);
         let (queue, tally) = self.queue_mut(number)?;
-        let is_in_lane = |Position { partition, offset }| {
-            queue.lanes.get(&partition).is_some_and(|lane| lane.run_at(offset).is_some())
+        let needs_room = |Revival { position, body }: &Revival| {
+            let run = queue.lanes.get(&position.partition).and_then(|lane| lane.run_at(position.offset));
+            run.is_none_or(|run| run.body.is_none() && body.is_some())
         };
-        if !has_room && !revive.revivals.iter().all(|revival| is_in_lane(revival.position)) {
+        if !has_room && revive.revivals.iter().any(needs_room) {
             return Err(QueueError::Full);
         }
         let mut count = 0;
@@ -75,7 +76,7 @@ impl QueueStore {
             // Retention may have taken the message since the caller looked. It stays dead, for the next call.
             let can_be_read = revival.body.is_some() || offset >= start_of(partition);
             let body = match lane.cut(Span::of(offset), is_dead, tally).pop() {
-                Some(run) => run.body,
+                Some(run) => run.body.or(revival.body),
                 None if can_be_read && lane.take_letter(offset, tally) => revival.body,
                 None => continue,
             };

@@ -107,3 +107,37 @@ fn fail(run: Run, at: i64, reason: &str, delay_ms: Option<u64>, settings: &Setti
     let history = kept.iter().cloned().chain([Failure { attempt: run.attempts, at, reason }]).collect();
     Run { stage, history, ..run }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::queue::Change;
+    use crate::queue::limits::QUEUE_MAX_UNFINISHED;
+    use crate::queue::state::{Address, Definition, Draw};
+
+    #[test]
+    fn a_lease_of_any_size_is_one_run_and_a_full_queue_has_room_again_once_some_are_finished() {
+        let address = Address { name: "work".to_owned(), ..Address::default() };
+        let (topic, settings) = (address.target.topic_id(), Settings::initial(&Change::default()));
+        let mut store = QueueStore::default();
+        store.add(topic, Definition { name: address.name.clone(), settings, ..Definition::default() }, &[]);
+        let all = Span { start: 0, end: QUEUE_MAX_UNFINISHED as i64 };
+        let lease = || {
+            let draws = vec![Draw { passed: all, fresh: vec![all], ..Draw::default() }];
+            Lease { queue: 1, token: 7, lease_ms: None, draws }
+        };
+        let state =
+            |store: &QueueStore| (store.tally.deadlines.len(), store.has_room(store.numbered(1).unwrap()));
+
+        assert_eq!(store.lease(lease(), 0).unwrap().grants.len(), 1);
+        assert!(store.lease(lease(), 0).unwrap().grants.is_empty());
+        assert_eq!(state(&store), (1, false));
+
+        let held = vec![Held { partition: 0, token: 7, span: Span::of(500) }];
+        assert!(store.settle(Settle { address, held, ..Settle::default() }, 0).unwrap().is_empty());
+        assert_eq!(state(&store), (2, true));
+
+        store.forget_topic(topic);
+        assert_eq!((store.tally.bytes, store.tally.deadlines.len()), (0, 0));
+    }
+}
