@@ -27,6 +27,8 @@ pub(crate) const AUTO_CREATED_MAX_TOPICS: usize = 100;
 pub(crate) const CREATED_MAX_TOPICS: usize = 2000;
 /// Creations or deletions of one request that are under way at once, and so share syncs.
 pub(crate) const CONCURRENT_CHANGES_MAX: usize = 500;
+/// A line of the log that quotes a name from a request.
+pub(crate) const LOGGED_MAX_CHARACTERS: usize = 1000;
 
 // One connection.
 
@@ -69,6 +71,9 @@ pub(crate) const REPLIES_BUDGET_BYTES: usize = 8 * MIB;
 
 /// How long a client has to log in. A crowd that reconnects at once queues for its passwords to be hashed.
 pub(crate) const LOGIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a refused login's connection stays open after its answer. Clients that find the answer and the
+/// close together report only the close.
+pub(crate) const REFUSAL_LINGER: Duration = Duration::from_secs(1);
 /// How often a connection that waits on its client is looked at.
 pub(crate) const PACE_INTERVAL: Duration = Duration::from_secs(1);
 /// While its budget is short, a transfer must move fast enough to end within this many intervals.

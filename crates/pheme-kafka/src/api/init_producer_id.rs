@@ -6,19 +6,28 @@ use tracing::warn;
 
 use super::Context;
 use super::errors::{NO_TRANSACTIONS, Refusal};
+use super::reply::Verdict;
 
 /// As in Kafka, a producer that names its old id in order to start afresh simply gets a new one.
-pub(super) async fn answer(context: Context<'_>, request: InitProducerIdRequest) -> InitProducerIdResponse {
+pub(super) async fn answer(
+    context: Context<'_>,
+    request: InitProducerIdRequest,
+) -> Verdict<InitProducerIdResponse> {
+    let is_let_in = match context.session.is_let_in() {
+        Ok(is_let_in) => is_let_in,
+        Err(fault) => return Verdict::Close(None, fault),
+    };
     let outcome = match request.transactional_id {
+        _ if !is_let_in => Err(ResponseError::ClusterAuthorizationFailed),
         None => new_id(&context).await,
         Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
         Some(_) => Err(refuse_transactions(&context).error),
     };
     let response = InitProducerIdResponse::default();
-    match outcome {
+    Verdict::GoOn(match outcome {
         Ok(id) => response.with_producer_id(ProducerId(id.0)),
         Err(error) => response.with_error_code(error.code()).with_producer_epoch(-1),
-    }
+    })
 }
 
 async fn new_id(context: &Context<'_>) -> Result<pheme_broker::ProducerId, ResponseError> {

@@ -23,17 +23,16 @@ use crate::limits::AUTO_CREATED_MAX_TOPICS;
 pub(super) async fn answer(context: Context<'_>, mut request: MetadataRequest) -> Verdict<MetadataResponse> {
     // Version 0 has no null list, and means all topics by an empty one.
     request.topics.take_if(|topics| context.version == 0 && topics.is_empty());
-    match context.session.login.settle() {
-        Ok(()) => Verdict::GoOn(describe_all(&context, request).await),
-        // The client may fare better at another node, so it must not be told to give up.
-        Err(fault @ Fault::Unconfirmed) => Verdict::Close(None, fault),
-        // A listing has no room for an error, and an empty one would pass for the truth.
-        Err(fault) => Verdict::Close(request.topics.map(|asked| turn_away(&context, asked)), fault),
+    match (context.session.is_let_in(), request.topics.take()) {
+        (Ok(true), topics) => Verdict::GoOn(describe_all(&context, request.with_topics(topics)).await),
+        (Ok(false), Some(asked)) => Verdict::GoOn(turn_away(&context, asked)),
+        // A list of all topics has no room for an error, and an empty one would pass for the truth.
+        (Ok(false), None) => Verdict::Close(None, Fault::LoginRequired),
+        (Err(fault), _) => Verdict::Close(None, fault),
     }
 }
 
-/// For a client that has not logged in. On a bare close it would retry for minutes, and name no cause.
-/// Clients ignore an answer without brokers, so it is told of the one that it has reached.
+/// Clients ignore an answer without brokers, so a stranger is told of the one that it has reached.
 fn turn_away(context: &Context<'_>, asked: Vec<MetadataRequestTopic>) -> MetadataResponse {
     let this_node = listed(BrokerId(context.broker.node_id().0), &context.session.advertised);
     let topics = asked.into_iter().map(|mut asked| {

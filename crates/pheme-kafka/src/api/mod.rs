@@ -117,8 +117,8 @@ pub(crate) fn admit(
                 return Err(Fault::OversizedLogin(bytes));
             }
         }
-        // Its handler settles the login, since it can tell a client why it is turned away.
-        ApiKey::Metadata if !is_logged_in && bytes <= LOGIN => {}
+        // Their handlers settle the login, since they can tell a client why it is turned away.
+        ApiKey::Metadata | ApiKey::InitProducerId if !is_logged_in && bytes <= LOGIN => {}
         _ => login.settle()?,
     }
     Ok((position, api))

@@ -1,11 +1,14 @@
 //! What a connection may do, in Kafka's terms.
 
+use std::fmt::Arguments;
 use std::sync::atomic::Ordering;
 
 use kafka_protocol::ResponseError;
 use pheme_broker::access::{Action, Principal, Resource};
 
 use crate::connection::Session;
+use crate::fault::Fault;
+use crate::limits::LOGGED_MAX_CHARACTERS;
 
 // Kafka's access control operations, as bits.
 const READ: i32 = 1 << 3;
@@ -17,6 +20,18 @@ const DESCRIBE_CONFIGS: i32 = 1 << 10;
 const IDEMPOTENT_WRITE: i32 = 1 << 12;
 
 impl Session<'_> {
+    /// For the calls that clients make first, which answer one that lacks a login with a denial. On a bare
+    /// close it would retry for minutes, and name no cause.
+    pub(super) fn is_let_in(&self) -> Result<bool, Fault> {
+        match self.login.settle() {
+            Err(fault @ (Fault::LoginRequired | Fault::CertificateRefused { .. })) => {
+                self.note_refusal("login", format_args!("turning a Kafka client away: {fault}"));
+                Ok(false)
+            }
+            outcome => outcome.map(|()| true),
+        }
+    }
+
     /// For what a listing shows, and leaves out in silence.
     pub(super) fn may(&self, action: Action, resource: Resource<'_>) -> bool {
         self.login.principal().is_some_and(|principal| principal.check(action, resource).is_ok())
@@ -76,13 +91,20 @@ impl Session<'_> {
         self.login.principal().is_some_and(Principal::may_write_some_topic)
     }
 
-    /// Only a connection's first is logged, since one request may name thousands of things.
     #[cold]
-    fn note_denial(&self, wanted: std::fmt::Arguments<'_>) {
-        self.node.metrics.count_refusal("denied");
+    fn note_denial(&self, wanted: Arguments<'_>) {
+        let account = self.login.principal().map_or("", Principal::name);
+        self.note_refusal(
+            "denied",
+            format_args!("the Kafka client {account:?} lacks the permission {wanted}"),
+        );
+    }
+
+    /// Only a connection's first is logged, since one request may name thousands of things.
+    fn note_refusal(&self, cause: &'static str, line: Arguments<'_>) {
+        self.node.metrics.count_refusal(cause);
         if !self.has_been_denied.swap(true, Ordering::Relaxed) {
-            let account = self.login.principal().map_or("", Principal::name);
-            tracing::warn!(peer = %self.peer, ?account, "a Kafka client lacks the permission {:.300}", wanted.to_string());
+            tracing::warn!(peer = %self.peer, "{:.LOGGED_MAX_CHARACTERS$}", line.to_string());
         }
     }
 }

@@ -29,7 +29,7 @@ pub(crate) use self::sasl::Mechanism;
 pub(crate) use self::session::{Address, Session};
 use crate::api::{Handler, Reply, Request};
 use crate::fault::Fault;
-use crate::limits::UNCHARGED_MAX_BYTES;
+use crate::limits::{REFUSAL_LINGER, UNCHARGED_MAX_BYTES};
 use crate::server::Node;
 
 pub(crate) async fn serve(node: Arc<Node>, connection: Connection) {
@@ -97,6 +97,8 @@ async fn take_requests<'a>(
                 let closing = reply.closing.take();
                 replies.push(reply);
                 if let Some(fault) = closing {
+                    replies.finish().await?;
+                    let _ = tokio::time::timeout(REFUSAL_LINGER, frames.client_gone()).await;
                     return Err(*fault);
                 }
                 while session.login.awaits_bare_token() {

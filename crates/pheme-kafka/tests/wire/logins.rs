@@ -153,6 +153,7 @@ async fn a_client_that_must_log_in_is_told_so_and_learns_nothing() {
     let denied = ResponseError::TopicAuthorizationFailed.code();
     assert!(response.topics.iter().all(|topic| topic.error_code == denied && topic.topic_id.is_nil()));
     assert_eq!((response.topics.len(), response.brokers.len(), response.cluster_id), (2, 1, None));
+    client.send(12, &MetadataRequest::default().with_topics(None)).await;
     assert!(client.is_closed().await && server.broker.topic("absent").is_none());
     assert!(take_warnings()[0].contains("must log in; set its security.protocol"));
 }

@@ -139,8 +139,8 @@ async fn each_call_needs_a_login_and_exactly_its_permissions() {
             let end = server.end_of(&topic);
 
             let as_nobody = attempt(&mut server.client().await, version, &topic).await;
-            let is_turned_away =
-                key == ApiKey::Metadata && as_nobody == Some(TopicAuthorizationFailed.code());
+            let is_turned_away = key == ApiKey::InitProducerId && as_nobody == denial
+                || key == ApiKey::Metadata && as_nobody == Some(TopicAuthorizationFailed.code());
             assert!(as_nobody.is_none() || is_turned_away, "{key:?} {version} as nobody: {as_nobody:?}");
 
             for lacking in &needs {
