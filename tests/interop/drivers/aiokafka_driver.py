@@ -10,8 +10,8 @@ from aiokafka.errors import for_code
 import lines
 
 
-async def produce(address, topic, codec=None, acks=None, idempotent=False):
-    options = {} if acks is None else {"acks": acks}
+async def produce(address, topic, codec=None, acks=None, idempotent=False, login=None):
+    options = lines.login_arguments(login) | ({} if acks is None else {"acks": acks})
     async with AIOKafkaProducer(
         bootstrap_servers=address, compression_type=codec, enable_idempotence=idempotent, **options
     ) as producer:
@@ -27,7 +27,7 @@ class Listener(lines.Listener, ConsumerRebalanceListener):
     pass
 
 
-async def consume(address, topics, group, instance=None):
+async def consume(address, topics, group, instance=None, login=None):
     consumer = AIOKafkaConsumer(
         bootstrap_servers=address,
         group_id=group,
@@ -35,6 +35,7 @@ async def consume(address, topics, group, instance=None):
         auto_offset_reset="earliest",
         heartbeat_interval_ms=lines.HEARTBEAT_MS,
         fetch_max_wait_ms=lines.FETCH_WAIT_MS,
+        **lines.login_arguments(login),
     )
     consumer.subscribe(topics, listener=Listener())
     ended = lines.end_of_input()

@@ -20,8 +20,8 @@ from kafka.admin import ConfigResource, ConfigResourceType, NewTopic
 IS_OLD = kafka.__version__.startswith("2.")
 
 
-def produce(address, topic, codec=None, acks=None, idempotent=None):
-    options = {} if acks is None else {"acks": acks}
+def produce(address, topic, codec=None, acks=None, idempotent=None, login=None):
+    options = lines.login_arguments(login) | ({} if acks is None else {"acks": acks})
     if idempotent:
         options["enable_idempotence"] = True
     # With no linger the batches hold one small record each, which compression would not shrink.
@@ -37,8 +37,8 @@ class Listener(lines.Listener, kafka.ConsumerRebalanceListener):
     pass
 
 
-def consume(address, topics, group, cooperative=False, instance=None):
-    options = {"group_instance_id": instance} if instance else {}
+def consume(address, topics, group, cooperative=False, instance=None, login=None):
+    options = lines.login_arguments(login) | ({"group_instance_id": instance} if instance else {})
     if cooperative:
         from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
 

@@ -1,6 +1,7 @@
 // Drives the kafkajs package that KAFKAJS_PACKAGE names; ../README.md describes the lines.
 
 const { once } = require("node:events");
+const { readFileSync } = require("node:fs");
 const readline = require("node:readline");
 
 const { CompressionCodecs, CompressionTypes, Kafka, logLevel } = require(process.env.KAFKAJS_PACKAGE);
@@ -119,6 +120,14 @@ async function admin(kafka) {
   await client.disconnect();
 }
 
+function security({ ca, certificate, key, mechanism, account, password }) {
+  const read = (file) => file && readFileSync(file);
+  return {
+    ssl: { ca: read(ca), cert: read(certificate), key: read(key) },
+    sasl: mechanism && { mechanism: mechanism.toLowerCase(), username: account, password },
+  };
+}
+
 function fail(error) {
   console.error(error);
   process.exit(1);
@@ -128,6 +137,7 @@ const [mode, optionsJson] = process.argv.slice(2);
 const options = JSON.parse(optionsJson);
 const kafka = new Kafka({
   brokers: options.address.split(","),
+  ...(options.login && security(options.login)),
   logLevel: logLevel.WARN,
   logCreator: () => (entry) => console.error(JSON.stringify(entry.log)),
 });

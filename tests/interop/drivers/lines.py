@@ -1,6 +1,8 @@
 """The JSON-lines side of a Python driver; ../README.md describes it."""
 
 import json
+import logging
+import ssl
 import sys
 import threading
 
@@ -42,6 +44,28 @@ def send_arguments(record, timestamp_name):
         "headers": [(name, encode(value)) for name, value in record["headers"]],
         timestamp_name: record["timestamp"],
     }
+
+
+def security_protocol(login):
+    return "SASL_SSL" if "mechanism" in login else "SSL"
+
+
+def login_arguments(login):
+    """A login as keyword arguments, on which kafka-python and aiokafka agree."""
+    if not login:
+        return {}
+    # kafka-python tells why a login failed only in its log.
+    logging.basicConfig(level=logging.WARNING)
+    context = ssl.create_default_context(cafile=login["ca"])
+    if "certificate" in login:
+        context.load_cert_chain(login["certificate"], login["key"])
+    names = {
+        "mechanism": "sasl_mechanism",
+        "account": "sasl_plain_username",
+        "password": "sasl_plain_password",
+    }
+    arguments = {names[name]: value for name, value in login.items() if name in names}
+    return arguments | {"security_protocol": security_protocol(login), "ssl_context": context}
 
 
 def emit_record(topic, partition, offset, timestamp, key, value, headers):
