@@ -5,6 +5,9 @@ use std::time::Duration;
 /// How long a call goes on trying after its first failure, unless told otherwise. Far above an election.
 pub(crate) const PATIENCE_DEFAULT: Duration = Duration::from_secs(30);
 
+/// The same, while no node has ever answered. A refused client certificate looks like a broken connection.
+pub(crate) const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(2);
+
 /// A write is given up this long after it was first sent, since servers forget its key after two minutes.
 pub(crate) const WRITE_RETRY_WINDOW: Duration = Duration::from_secs(90);
 

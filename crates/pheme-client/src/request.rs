@@ -15,7 +15,9 @@ use uuid::Uuid;
 use crate::api::{IDEMPOTENCY_KEY, Problem};
 use crate::client::Route;
 use crate::error::root_cause;
-use crate::limits::{ANSWER_MAX_BYTES, ANSWER_TIMEOUT, PAUSE_MAX, PAUSE_MIN, WRITE_RETRY_WINDOW};
+use crate::limits::{
+    ANSWER_MAX_BYTES, ANSWER_TIMEOUT, FIRST_CONTACT_PATIENCE, PAUSE_MAX, PAUSE_MIN, WRITE_RETRY_WINDOW,
+};
 use crate::nodes::Node;
 use crate::{Client, Error};
 
@@ -136,9 +138,13 @@ impl Request<'_> {
                     break;
                 }
             }
-            let is_misdirected = are_all_absent && !nodes.has_answered.load(Relaxed);
+            let patience = match nodes.has_answered.load(Relaxed) {
+                true => self.client.patience,
+                false if are_all_absent => Duration::ZERO,
+                false => self.client.patience.min(FIRST_CONTACT_PATIENCE),
+            };
             let failing_for = first_failure.get_or_insert_with(Instant::now).elapsed();
-            if !is_misdirected && failing_for < self.client.patience {
+            if failing_for < patience {
                 sleep(pause.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
                 pause = (pause * 2).min(PAUSE_MAX);
                 if !is_too_late() {

@@ -14,4 +14,5 @@ mod shell;
 #[allow(dead_code, unused_imports, reason = "the tests of `pheme serve` use the rest")]
 mod support;
 mod terminal;
+mod tls;
 mod topics;
