@@ -102,3 +102,12 @@ fn an_error_names_its_line_and_what_is_stored() {
         .expect(21, &["for line 3:", "nothing was stored"]);
     pheme("produce d missing.txt").failure().expect(26, &["missing.txt"]);
 }
+
+#[test]
+fn the_messages_may_follow_a_token_on_standard_input() {
+    let home = Home::new();
+    let server = home.start("");
+    let secret = home.pheme(&server, "account create admin").text();
+    home.pheme(&server, "produce events --token-file -").given(secret + "one\ntwo\n");
+    assert_eq!(home.pheme(&server, "consume events").text(), "one\ntwo\n");
+}

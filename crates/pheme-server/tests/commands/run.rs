@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
+use pheme_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{BINARY, Exit, Home, Server, eventually};
@@ -18,6 +19,12 @@ impl Home {
         let mut command = self.program(BINARY);
         command.args(words.split_whitespace()).env("PHEME_SERVER", server.reported("http"));
         command
+    }
+}
+
+impl Server {
+    pub(crate) fn client(&self) -> Client {
+        Client::new([self.reported("http")]).unwrap()
     }
 }
 

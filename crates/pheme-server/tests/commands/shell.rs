@@ -42,7 +42,7 @@ impl Running {
 #[test]
 fn two_shells_share_the_partitions_of_two_hosts_and_outlive_one_of_them() {
     let home = Home::new();
-    let [s1, s2] = ["--name s1", "--name s2"].map(|flags| home.start(flags));
+    let [s1, s2] = ["--name s1 --verbose", "--name s2 --verbose"].map(|flags| home.start(flags));
     let [mut one, mut two] = ["client_1", "client_2"].map(|name| shell(&home, name));
 
     one.send(&format!("add {} {}", add("s1", "127.0.0.1", &s1), add("s2", "localhost", &s2)));
@@ -82,7 +82,12 @@ fn two_shells_share_the_partitions_of_two_hosts_and_outlive_one_of_them() {
     one.refuses("delete (name=s3)", "s1 and s2");
     one.send("delete (name=s1)");
     one.answers("publish (topic=t2 key=k value=v)", "put (\"k\", \"v\") to t2 on partition 0 on s2");
-    assert_eq!(s1.wait().status, Some(0));
+    let exit = s1.wait();
+    assert_eq!(exit.status, Some(0));
+    for event in ["has joined", "created a topic", "new assignment", "put topic", "get topic", "been removed"]
+    {
+        eventually(|| (exit.log.contains(event) || s2.log().contains(event)).then_some(()));
+    }
     two.answers("get (topic=topic_1 partition=1)", "get (\"abc\", 3) from topic_1 and partition 1 on s2");
 
     let s3 = home.start("--name s3");

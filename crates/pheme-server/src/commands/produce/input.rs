@@ -1,6 +1,6 @@
 //! The input in batches: as large as has arrived, and never waiting for more.
 
-use std::fs::File;
+use std::io::Read;
 use std::{mem, thread};
 
 use pheme_client::api::messages::NewMessage;
@@ -41,7 +41,7 @@ pub(super) struct Batches {
 }
 
 impl Batches {
-    pub(super) fn read(input: File, format: Format, shape: Shape) -> Self {
+    pub(super) fn read(input: impl Read + Send + 'static, format: Format, shape: Shape) -> Self {
         let (sender, parsed) = mpsc::channel(READS_AHEAD);
         thread::spawn(move || {
             let (mut lines, mut batch) = (Lines::new(input), Batch::default());
@@ -75,7 +75,7 @@ impl Batches {
 }
 
 fn parse(
-    lines: &mut Lines<File>,
+    lines: &mut Lines<impl Read>,
     format: Format,
     shape: &Shape,
     batch: &mut Batch,

@@ -6,7 +6,7 @@ mod shape;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -61,10 +61,13 @@ pub(super) async fn run(options: Options) -> Result<(), CommandError> {
     let Options { topic, file, format, shape, target } = options;
     let format = format.unwrap_or(if target.json { Format::Json } else { Format::Lines });
     shape.check(format)?;
-    let input = open(file.filter(|path| path.as_os_str() != "-"))?;
+    let file = file.filter(|path| path.as_os_str() != "-").map(open).transpose()?;
     let client = target.client().await?;
-    let progress = progress_bar(&input);
-    let mut batches = Batches::read(input, format, shape);
+    // A password may have come from standard input, whose buffer then holds the first messages.
+    let (progress, mut batches) = match file {
+        Some(file) => (progress_bar(file.as_fd()), Batches::read(file, format, shape)),
+        None => (progress_bar(io::stdin().as_fd()), Batches::read(io::stdin(), format, shape)),
+    };
 
     let mut tally = Tally::default();
     while let Some(batch) = batches.next().await {
@@ -84,19 +87,18 @@ pub(super) async fn run(options: Options) -> Result<(), CommandError> {
     Ok(())
 }
 
-fn open(path: Option<PathBuf>) -> Result<File, CommandError> {
-    let name = path.as_ref().map_or_else(|| "standard input".to_owned(), |path| format!("{path:?}"));
-    let file = path.map_or_else(|| Ok(io::stdin().as_fd().try_clone_to_owned()?.into()), File::open);
-    file.map_err(|error| CommandError::Local(format!("cannot read {name} ({error})")))
+fn open(path: PathBuf) -> Result<File, CommandError> {
+    File::open(&path).map_err(|error| CommandError::Local(format!("cannot read {path:?} ({error})")))
 }
 
 /// It draws only on a terminal, and not over what the user is typing.
-fn progress_bar(input: &File) -> ProgressBar {
+fn progress_bar(input: BorrowedFd<'_>) -> ProgressBar {
     if input.is_terminal() {
         output::note("type the messages, and end with Ctrl-D");
         return ProgressBar::hidden();
     }
-    let (bar, template) = match input.metadata().ok().filter(|metadata| metadata.is_file()) {
+    let metadata = input.try_clone_to_owned().and_then(|input| File::from(input).metadata());
+    let (bar, template) = match metadata.ok().filter(|metadata| metadata.is_file()) {
         Some(file) => {
             (ProgressBar::new(file.len()), "{wide_bar} {percent}%  {msg}  {bytes_per_sec}  {eta} left")
         }

@@ -48,6 +48,8 @@ pub(super) async fn run(Options { name, target }: Options) -> Result<(), Command
     if target.json {
         return Err(CommandError::Usage("the shell has no JSON output; leave out --json".to_owned()));
     }
+    // Credentials may come from standard input or a prompt, so they are read before the first command.
+    target.login.given()?;
     let mut link = Link::new(name, target);
     if link.knows_cluster() {
         match link.connect().await {
