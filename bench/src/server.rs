@@ -135,7 +135,7 @@ impl Installation {
         command.arg("serve");
         command.arg("--data-dir").arg(self.folder.path().join("data"));
         command.arg("--key-file").arg(self.folder.path().join("key"));
-        command.args(["--kafka", &address, "--peer", "127.0.0.1:0"]).args(flags);
+        command.args(["--kafka", &address, "--auto-ports"]).args(flags);
         command.env("PHEME_CLUSTER_SECRET", &*CLUSTER_SECRET);
         self.launch(&mut command, &address)
     }

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::group::Groups;
+use crate::layer::{Answerers, LayerKind};
 use crate::publish::UnsureStarts;
 use crate::shard::{Shard, Shards};
 use crate::topic::Catalog;
@@ -28,6 +29,8 @@ pub struct BrokerOptions {
     pub auto_create_topics: bool,
     /// Whether clients may do without a login where they would otherwise need one.
     pub allow_anonymous: bool,
+    /// The state machines that crates above add to each shard. Every node must have the same.
+    pub layers: Vec<LayerKind>,
     /// How often retention, compaction and free disk are looked at.
     pub maintenance_interval: Duration,
     /// The time of day.
@@ -43,6 +46,7 @@ impl Default for BrokerOptions {
             default_partitions: 1,
             auto_create_topics: true,
             allow_anonymous: false,
+            layers: Vec::new(),
             maintenance_interval: Duration::from_secs(1),
             clock: Clock::default(),
             cluster: ClusterOptions::default(),
@@ -66,6 +70,7 @@ pub(crate) struct Core {
     pub(crate) shards: Shards,
     pub(crate) access: access::Runtime,
     pub(crate) queues: queue::Runtime,
+    pub(crate) answerers: Answerers,
     pub(crate) stage_budget: Arc<schedule::StageBudget>,
     /// Held while the catalog's changes are carried to the shards.
     pub(crate) delivering: tokio::sync::Mutex<()>,
@@ -82,7 +87,8 @@ impl Broker {
     pub async fn open(setup: StoreSetup, options: BrokerOptions) -> Result<Self, OpenError> {
         let attach = |boot: &mut Boot| {
             let catalog = boot.attach_everywhere(Catalog::default())?;
-            let shards = (0..boot.unattached()).map(|_| boot.attach_shard(Shard::new));
+            let shards =
+                (0..boot.unattached()).map(|_| boot.attach_shard(|logs| Shard::new(logs, &options.layers)));
             Ok((catalog, Shards::new(shards.collect::<Result<_, _>>()?)))
         };
         let groups = 1 + usize::from(options.shards.clamp(1, limits::MAX_SHARDS));
@@ -92,6 +98,7 @@ impl Broker {
         let core = Arc::new(Core {
             access,
             queues: queue::Runtime::default(),
+            answerers: Answerers::default(),
             stage_budget: Arc::default(),
             cluster,
             options,

@@ -10,6 +10,7 @@ pub mod batch;
 mod broker;
 mod cleanup;
 pub mod group;
+pub mod layer;
 pub mod limits;
 mod lookup;
 mod message;
@@ -19,6 +20,7 @@ mod publish;
 pub mod queue;
 mod read;
 mod remote;
+pub mod route;
 pub mod schedule;
 mod send;
 mod shard;
@@ -34,7 +36,7 @@ pub use pheme_cluster::{Clock, NodeId, OpenError, Stop, Unavailable};
 pub use pheme_storage::{Offset, ReadLimit, Timestamp};
 pub use publish::{Appended, ProducerId, PublishError, Receipt};
 pub use read::{Fetched, Leadership, ReadError, StoredBatch};
-pub use send::{Draft, Place, SendError, Sent};
+pub use send::{Draft, Place, SendError, Sent, partition_of_key};
 pub use topic::{
     ConfigError, CreateTopicError, DeleteTopicError, NewTopic, Partition, Setting, SettingKind, Topic,
     TopicConfig, TopicId, check_topic_name,

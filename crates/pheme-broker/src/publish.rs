@@ -197,39 +197,18 @@ impl Broker {
         batch: Bytes,
     ) -> Result<Receipt, PublishError> {
         let core = &*self.core;
-        check_size(topic, &batch)?;
-        let header = Header::read(&batch)?;
         let term = term
             .map_err(PublishError::from)
-            .and_then(|term| self.check_room(topic, partition).map(|()| term));
+            .and_then(|term| core.check_room(topic, partition).map(|()| term));
         let term = term.inspect_err(|_| self.note_refusal(&batch))?;
-        let (rules, timing) = (Rules { require_keys: topic.config.compacts() }, topic.config.timing);
-        let (is_slow, clock) = (header.compression.may_be_slow(batch.len()), &core.options.clock);
-        let prepare = move |clock: &Clock| {
-            let Checked { batch, has_own_headers } = batch::check(batch, rules)?;
-            let mut append = Append::to(partition);
-            if has_own_headers || timing.is_set() {
-                schedule::plan(&mut append, &batch, timing, clock.now())?;
-            }
-            Ok::<_, PublishError>((append, batch))
-        };
-        let (mut append, batch) = match is_slow {
-            true => {
-                let clock = clock.clone();
-                core.elsewhere(move || prepare(&clock)).await??
-            }
-            false => prepare(clock)?,
-        };
-
-        let budget =
-            core.wait_for_room(batch.len() + append.holding.as_ref().map_or(0, |it| it.bytes())).await?;
-        append.must_start_at_zero =
-            header.producer.is_some_and(|producer| core.unsure_starts.contains(producer.id, partition));
-        let start = header.producer.filter(|producer| producer.base_sequence == 0).map(|producer| {
+        let producer = Header::read(&batch).ok().and_then(|header| header.producer);
+        let mut queued = core.prepare(topic, partition, batch).await?;
+        queued.append.must_start_at_zero =
+            producer.is_some_and(|producer| core.unsure_starts.contains(producer.id, partition));
+        let start = producer.filter(|producer| producer.base_sequence == 0).map(|producer| {
             core.unsure_starts.add((producer.id, Some(partition)));
             Box::new((core.unsure_starts.clone(), (producer.id, Some(partition))))
         });
-        let queued = Queued { append, batch, record_count: header.record_count, budget };
         Ok(Receipt { start, ..core.enqueue(topic, partition, queued, term, None) })
     }
 
@@ -239,15 +218,6 @@ impl Broker {
         if let Some(producer) = producer.filter(|producer| producer.base_sequence == 0) {
             self.core.unsure_starts.add((producer.id, None));
         }
-    }
-
-    pub(crate) fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), PublishError> {
-        if !self.core.has_room(self.core.shards.of(partition)) {
-            return Err(PublishError::DiskFull);
-        }
-        let wanted = topic.config.min_copies;
-        let synced = if wanted > 1 { majority(self.leadership(partition).replicas.len()) } else { 1 };
-        if synced < wanted { Err(PublishError::TooFewCopies { wanted, synced }) } else { Ok(()) }
     }
 }
 
@@ -265,6 +235,47 @@ pub(crate) struct Queued {
 }
 
 impl Core {
+    pub(crate) fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), PublishError> {
+        let shard = self.shards.of(partition);
+        if !self.has_room(shard) {
+            return Err(PublishError::DiskFull);
+        }
+        let wanted = topic.config.min_copies;
+        let synced = if wanted > 1 { majority(shard.leadership().voters.len()) } else { 1 };
+        if synced < wanted { Err(PublishError::TooFewCopies { wanted, synced }) } else { Ok(()) }
+    }
+
+    /// Checks a client's batch, works out its timing, and waits for room.
+    pub(crate) async fn prepare(
+        &self,
+        topic: &Topic,
+        partition: Partition,
+        batch: Bytes,
+    ) -> Result<Queued, PublishError> {
+        check_size(topic, &batch)?;
+        let Header { compression, record_count, .. } = Header::read(&batch)?;
+        let (rules, timing) = (Rules { require_keys: topic.config.compacts() }, topic.config.timing);
+        let is_slow = compression.may_be_slow(batch.len());
+        let prepare = move |clock: &Clock| {
+            let Checked { batch, has_own_headers } = batch::check(batch, rules)?;
+            let mut append = Append::to(partition);
+            if has_own_headers || timing.is_set() {
+                schedule::plan(&mut append, &batch, timing, clock.now())?;
+            }
+            Ok::<_, PublishError>((append, batch))
+        };
+        let (append, batch) = match is_slow {
+            true => {
+                let clock = self.options.clock.clone();
+                self.elsewhere(move || prepare(&clock)).await??
+            }
+            false => prepare(&self.options.clock)?,
+        };
+        let budget =
+            self.wait_for_room(batch.len() + append.holding.as_ref().map_or(0, |it| it.bytes())).await?;
+        Ok(Queued { append, batch, record_count, budget })
+    }
+
     /// Whether this node's disk, and those of a majority of the shard's copies, can take more records.
     pub(crate) fn has_room(&self, shard: &Group<Shard>) -> bool {
         self.cluster.store().has_room() && !shard.lacks_room()
@@ -286,15 +297,20 @@ impl Core {
         term: Option<Term>,
         once: Option<Once>,
     ) -> Receipt {
-        let Queued { append, batch, record_count, budget } = queued;
-        self.published_records.inc_by(record_count as u64);
-        self.published_bytes.inc_by(batch.len() as u64);
-        tracing::debug!(target: "pheme::traffic", topic = ?topic.name, partition = partition.index(), records = record_count, "put");
+        self.count_put(topic, partition, &queued);
+        let Queued { append, batch, budget, .. } = queued;
         let command = ShardCommand::new(Action::Append(append), once);
         Receipt {
             reply: self.shards.of(partition).propose_with(&command, batch, Some(budget), term),
             start: None,
         }
+    }
+
+    pub(crate) fn count_put(&self, topic: &Topic, partition: Partition, queued: &Queued) {
+        let records = queued.record_count;
+        self.published_records.inc_by(records as u64);
+        self.published_bytes.inc_by(queued.batch.len() as u64);
+        tracing::debug!(target: "pheme::traffic", topic = ?topic.name, partition = partition.index(), records, "put");
     }
 
     /// Runs work that decompresses off the I/O threads, a bounded number at a time.

@@ -84,6 +84,11 @@ impl StoredBatch {
         Header::read(&self.0.bytes).map_or(Compression::None, |header| header.compression)
     }
 
+    /// Its records as they are stored, compressed or not, and its header.
+    pub fn stored_bytes(&self) -> &[u8] {
+        &self.0.bytes
+    }
+
     /// Its wire form, in two parts: the few bytes that the broker fills in, and the rest, uncopied.
     pub fn parts(&self) -> ([u8; 16], Bytes) {
         let LeaderEpoch(epoch) = Term(self.0.term).into();

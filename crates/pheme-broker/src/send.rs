@@ -111,7 +111,7 @@ impl Broker {
         let mut batches = Vec::new();
         for (run, bytes) in runs(&order, &drafts, topic.config.max_batch_bytes) {
             let run = &order[run];
-            self.check_room(topic, run[0].0)?;
+            core.check_room(topic, run[0].0)?;
             batches
                 .push((run, build(topic, &drafts, run, bytes, now).map_err(|error| of_draft(error, run))?));
         }
@@ -206,7 +206,7 @@ fn of_draft(mut error: PublishError, run: Run<'_>) -> PublishError {
 }
 
 /// The partition that Kafka's Java producer gives a key: MurmurHash2 with its seed, less the sign bit.
-fn partition_of_key(key: &[u8], count: u32) -> u32 {
+pub fn partition_of_key(key: &[u8], count: u32) -> u32 {
     const MIX: u32 = 0x5bd1_e995;
     let (words, rest) = key.as_chunks();
     let mut hash = words.iter().fold(0x9747_b28c ^ key.len() as u32, |hash, &word| {

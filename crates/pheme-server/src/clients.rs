@@ -3,6 +3,7 @@
 use pheme_broker::Broker;
 use pheme_http::Status;
 use pheme_kafka::{KafkaOptions, KafkaServer};
+use pheme_mqtt::Mqtt;
 use pheme_net::{ConnectionLimit, Listener, Tls};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
@@ -33,19 +34,26 @@ impl Port {
 
 pub(crate) struct Clients {
     kafka: Option<Port>,
+    mqtt: Option<Port>,
     http: Option<Port>,
     status: Status,
     serving_http: Option<(CancellationToken, JoinHandle<()>)>,
 }
 
 impl Clients {
-    pub(crate) fn new(kafka: Option<Bound>, http: Option<Bound>, tls: Option<Tls>, status: Status) -> Self {
+    pub(crate) fn new([kafka, mqtt, http]: [Option<Bound>; 3], tls: Option<Tls>, status: Status) -> Self {
         let descriptors = process::descriptor_limit();
         let kept = KEPT_DESCRIPTORS.min(descriptors / 2);
         let shared = ConnectionLimit::new(descriptors - kept);
         let port =
             |bound| Port { bound, tls: tls.clone(), limit: shared.with_reserve(kept / RESERVE_DIVISOR) };
-        Self { kafka: kafka.map(port), http: http.map(port), status, serving_http: None }
+        Self {
+            kafka: kafka.map(port),
+            mqtt: mqtt.map(port),
+            http: http.map(port),
+            status,
+            serving_http: None,
+        }
     }
 
     /// HTTP is served with or without a broker, since it also says why there is none.
@@ -80,8 +88,26 @@ impl Clients {
         Ok(Some(server.serve(port.listener()?, drain)))
     }
 
-    /// New clients are then refused, and try another node, instead of waiting for this one.
-    pub(crate) fn close_kafka(&mut self) {
-        self.kafka = None;
+    /// As [`Clients::start_kafka`]. It runs without a listener too, since any node may come to lead the clients' shard.
+    pub(crate) fn start_mqtt(
+        &self,
+        broker: &Broker,
+        settings: &Settings,
+        drain: CancellationToken,
+    ) -> Result<impl Future<Output = ()> + use<>, Failure> {
+        let mqtt = Mqtt::start(broker, settings.mqtt_options());
+        self.status.register_metrics(|registry| mqtt.register_metrics(registry));
+        let listener = self.mqtt.as_ref().map(Port::listener).transpose()?;
+        Ok(async move {
+            match listener {
+                Some(listener) => mqtt.serve(listener, drain).await,
+                None => drain.cancelled().await,
+            }
+        })
+    }
+
+    /// New clients of all but HTTP are then refused, and try another node, instead of waiting for this one.
+    pub(crate) fn close(&mut self) {
+        (self.kafka, self.mqtt) = (None, None);
     }
 }

@@ -12,6 +12,7 @@ use crate::settings::{ListenAddress, Role, Settings};
 
 const DEFAULT_HOST: &str = "127.0.0.1";
 const KAFKA: Protocol = Protocol { flag: "kafka", default_port: 9092 };
+const MQTT: Protocol = Protocol { flag: "mqtt", default_port: 1883 };
 const HTTP: Protocol = Protocol { flag: "http", default_port: 8080 };
 const PEER: Protocol = Protocol { flag: "peer", default_port: 7070 };
 
@@ -36,8 +37,8 @@ pub(crate) enum ListenError {
 }
 
 /// Each listener's flag and default port.
-pub(crate) fn default_ports() -> [(&'static str, u16); 3] {
-    [KAFKA, HTTP, PEER].map(|protocol| (protocol.flag, protocol.default_port))
+pub(crate) fn default_ports() -> [(&'static str, u16); 4] {
+    [KAFKA, MQTT, HTTP, PEER].map(|protocol| (protocol.flag, protocol.default_port))
 }
 
 /// A listening socket and its address.
@@ -56,6 +57,7 @@ impl Bound {
 /// The bound sockets; `None` for a listener that is off.
 pub(crate) struct Listeners {
     pub(crate) kafka: Option<Bound>,
+    pub(crate) mqtt: Option<Bound>,
     pub(crate) http: Option<Bound>,
     pub(crate) peer: Option<Bound>,
 }
@@ -63,9 +65,12 @@ pub(crate) struct Listeners {
 impl Listeners {
     /// Resolves every address, then binds each. It prints those of clients.
     pub(crate) fn bind(settings: &Settings) -> Result<Self, ListenError> {
-        let kafka = match settings.role {
-            Role::Full => KAFKA.resolve(settings.kafka.as_ref(), settings)?,
-            Role::Tiebreaker => None,
+        let (kafka, mqtt) = match settings.role {
+            Role::Full => (
+                KAFKA.resolve(settings.kafka.as_ref(), settings)?,
+                MQTT.resolve(settings.mqtt.as_ref(), settings)?,
+            ),
+            Role::Tiebreaker => (None, None),
         };
         let http = HTTP.resolve(settings.http.as_ref(), settings)?;
         let peer = PEER.resolve(settings.peer.as_ref(), settings)?;
@@ -76,6 +81,7 @@ impl Listeners {
         };
         Ok(Self {
             kafka: kafka.map(|address| bind(&KAFKA, address)).transpose()?,
+            mqtt: mqtt.map(|address| bind(&MQTT, address)).transpose()?,
             http: http.map(|address| bind(&HTTP, address)).transpose()?,
             peer,
         })
@@ -83,7 +89,8 @@ impl Listeners {
 
     /// The flag and address of each client listener that other machines can reach.
     pub(crate) fn exposed(&self) -> Vec<(&'static str, SocketAddr)> {
-        let clients = [(KAFKA.flag, &self.kafka), (HTTP.flag, &self.http)].into_iter();
+        let clients =
+            [(KAFKA.flag, &self.kafka), (MQTT.flag, &self.mqtt), (HTTP.flag, &self.http)].into_iter();
         let clients = clients.filter_map(|(flag, bound)| Some((flag, bound.as_ref()?.address)));
         clients.filter(|(_, address)| !address.ip().to_canonical().is_loopback()).collect()
     }

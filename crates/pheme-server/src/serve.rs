@@ -5,6 +5,7 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::OptionFuture;
 use pheme_broker::cluster::Restart;
 use pheme_broker::{Broker, Stop};
 use pheme_http::{Phase, Status};
@@ -35,8 +36,10 @@ pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
     if settings.stop_with_input {
         signals.add_end_of_input().map_err(Failure::Process)?;
     }
-    if settings.role == Role::Tiebreaker && matches!(settings.kafka, Some(ListenAddress::On { .. })) {
-        tracing::warn!("--kafka is ignored, since a tiebreaker serves no clients");
+    for (flag, address) in [("kafka", &settings.kafka), ("mqtt", &settings.mqtt)] {
+        if settings.role == Role::Tiebreaker && matches!(address, Some(ListenAddress::On { .. })) {
+            tracing::warn!("--{flag} is ignored, since a tiebreaker serves no clients");
+        }
     }
 
     // The store comes last, so that a mistake in the settings leaves no folder and no key behind.
@@ -48,7 +51,7 @@ pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
         announce("tls", "on");
     }
     let status = Status::new(registry(settings));
-    let mut clients = Clients::new(listeners.kafka, listeners.http, tls, status.clone());
+    let mut clients = Clients::new([listeners.kafka, listeners.mqtt, listeners.http], tls, status.clone());
     clients.start_http()?;
     let store = tokio::select! {
         store = Store::lock(settings) => store?,
@@ -198,21 +201,20 @@ impl Server<'_> {
 
         let drain = CancellationToken::new();
         let kafka = self.clients.start_kafka(broker, self.settings, drain.clone())?;
+        let mqtt = self.clients.start_mqtt(broker, self.settings, drain.clone())?;
         self.status.enter(Phase::Serving);
         announce("ready", format_args!("in {} ms", self.started.elapsed().as_millis()));
 
         let drain_at_end = async {
             let end = end(broker, self.stop, self.status).await?;
             if !matches!(end, End::Restart(_)) {
-                self.clients.close_kafka();
+                self.clients.close();
             }
             drain.cancel();
             Ok(end)
         };
         let serve_clients = async {
-            if let Some(kafka) = kafka {
-                kafka.await;
-            }
+            tokio::join!(OptionFuture::from(kafka), mqtt);
             Ok(())
         };
         tokio::try_join!(drain_at_end, serve_clients).map(|(end, ())| end)

@@ -39,7 +39,7 @@ pub struct RecordHeader<'a> {
 
 impl RecordHeader<'_> {
     /// Compares without regard to case.
-    pub(crate) fn name_starts_with(&self, prefix: &str) -> bool {
+    pub fn name_starts_with(&self, prefix: &str) -> bool {
         self.name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix.as_bytes()))
     }
 }

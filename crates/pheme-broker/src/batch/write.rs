@@ -58,7 +58,8 @@ impl Builder {
         self.push_with(timestamp, key, value, headers.iter().copied());
     }
 
-    pub(crate) fn push_with<'a>(
+    /// As [`Builder::push`], for headers that are not in a slice.
+    pub fn push_with<'a>(
         &mut self,
         timestamp: Timestamp,
         key: Option<&[u8]>,
@@ -91,7 +92,7 @@ impl Builder {
     }
 
     /// The batch's length so far, before compression.
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.batch.len()
     }
 

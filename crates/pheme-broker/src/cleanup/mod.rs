@@ -124,12 +124,7 @@ async fn keep_compacting(core: Arc<Core>) {
         logs.retain(|(_, partition, ..)| failures.allows(*partition));
         for (_, partition, bounds, _) in &mut logs {
             // A job must not be replaced by a later one before a queue has finished with it.
-            let owed = core
-                .shards
-                .of(*partition)
-                .machine()
-                .queues
-                .first_owed(partition.topic_id(), partition.index());
+            let owed = core.shards.of(*partition).machine().first_owed(&(*partition).into());
             bounds.end = owed.map_or(bounds.end, |owed| owed.min(bounds.end));
         }
         if logs.is_empty() {

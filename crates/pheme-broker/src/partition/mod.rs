@@ -68,6 +68,8 @@ pub(crate) struct SavedPartition {
     expired_end: i64,
     #[prost(int64, tag = 7)]
     expiring_end: i64,
+    #[prost(int64, optional, tag = 8)]
+    pinned: Option<i64>,
 }
 
 impl SavedPartition {
@@ -87,6 +89,8 @@ pub(crate) struct PartitionState {
     pub(crate) expired_end: Offset,
     /// The end of the last batch in which every record has a lifetime.
     pub(crate) expiring_end: Offset,
+    /// Retention and compaction stop here.
+    pub(crate) pinned: Option<Offset>,
     /// The first offset of each of the latest epochs in which anything was appended.
     epochs: Vec<EpochStart>,
 }
@@ -105,6 +109,7 @@ impl PartitionState {
             held,
             expired_end: Offset(saved.expired_end),
             expiring_end: Offset(saved.expiring_end),
+            pinned: saved.pinned.map(Offset),
             epochs: saved.epochs,
         }
     }
@@ -118,6 +123,7 @@ impl PartitionState {
             held: self.held.as_deref().map(Held::save),
             expired_end: self.expired_end.0,
             expiring_end: self.expiring_end.0,
+            pinned: self.pinned.map(|offset| offset.0),
         }
     }
 

@@ -15,7 +15,9 @@ use crate::Offset;
 use crate::batch::Header;
 use crate::partition::{PartitionState, Refusal};
 
-const ROLLING: Rolling = Rolling { segment_bytes: SEGMENT_BYTES, segment_age: Duration::MAX };
+/// For the logs that no client reads.
+pub(crate) const INNER_ROLLING: Rolling =
+    Rolling { segment_bytes: SEGMENT_BYTES, segment_age: Duration::MAX };
 
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub(super) struct Counts {
@@ -46,7 +48,11 @@ pub(crate) struct SavedHeld {
 
 impl SavedHeld {
     pub(crate) fn log(&self, number: u64) -> HeldLog {
-        HeldLog { number, offsets: Offset(self.counts.start)..Offset(self.counts.end), rolling: ROLLING }
+        HeldLog {
+            number,
+            offsets: Offset(self.counts.start)..Offset(self.counts.end),
+            rolling: INNER_ROLLING,
+        }
     }
 }
 
@@ -79,7 +85,7 @@ impl Held {
             let id = [ids.try_get_u64_le().ok()?, ids.try_get_u64_le().ok()?];
             Some((id, (Millis(number_from(&mut ids)?), Offset(number_from(&mut ids)?))))
         };
-        let log = logs.open(number, ROLLING);
+        let log = logs.open(number, INNER_ROLLING);
         log.trim(Offset(saved.counts.start));
         let (due, ids) = (std::iter::from_fn(next_key).collect(), std::iter::from_fn(next_id).collect());
         Box::new(Self { log, due, ids, counts: saved.counts })

@@ -27,7 +27,7 @@ pub use self::calls::{HeldCursor, HeldError, HeldMessage, HeldPage, HeldStats, N
 pub(crate) use self::calls::{Question, answer};
 pub(crate) use self::command::{HeldCommand, HeldReply};
 pub(crate) use self::expiry::{Expiry, hole, without_expired};
-pub(crate) use self::held::{Held, SavedHeld};
+pub(crate) use self::held::{Held, INNER_ROLLING, SavedHeld};
 pub(crate) use self::plan::{Holding, plan};
 pub(crate) use self::stage::StageBudget;
 pub use self::terms::{DELAY_HEADER, DELIVER_AT_HEADER, ID_HEADER, TTL_HEADER, TimingError};
@@ -53,6 +53,7 @@ fn millis(time: Timestamp) -> Millis {
     Millis(time.0)
 }
 
-pub(crate) fn is_expired(expires: Option<Timestamp>, now: Timestamp) -> bool {
+/// Whether something that expires at this time, if ever, may no longer be delivered.
+pub fn is_expired(expires: Option<Timestamp>, now: Timestamp) -> bool {
     expires.is_some_and(|expires| pheme_delay::is_expired(millis(expires), millis(now)))
 }

@@ -2,6 +2,7 @@
 
 use crate::assigned::{AssignedCommand, AssignedReply};
 use crate::group::{GroupCommand, GroupReply};
+use crate::layer::LayerCommand;
 use crate::partition::Refusal;
 use crate::queue::{QueueCommand, QueueReply};
 use crate::schedule::{Expiry, HeldCommand, HeldReply, Holding};
@@ -10,7 +11,7 @@ use crate::{Appended, Once, OnceError, Partition, TopicId};
 
 #[derive(prost::Message)]
 pub(crate) struct ShardCommand {
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub(super) action: Option<Action>,
     #[prost(message, optional, tag = 15)]
     pub(super) once: Option<Once>,
@@ -35,6 +36,10 @@ pub(crate) enum Action {
     ChangeAssigned(AssignedCommand),
     #[prost(message, tag = 8)]
     ChangeQueue(QueueCommand),
+    #[prost(message, tag = 9)]
+    ChangeLayer(LayerCommand),
+    #[prost(message, tag = 10)]
+    Pin(Pin),
 }
 
 impl ShardCommand {
@@ -107,6 +112,15 @@ pub(crate) struct Trim {
     pub(crate) expired_end: i64,
 }
 
+/// Keeps retention and compaction from passing an offset, or without one lets them.
+#[derive(prost::Message)]
+pub(crate) struct Pin {
+    #[prost(message, required, tag = 1)]
+    pub(crate) target: Target,
+    #[prost(int64, optional, tag = 2)]
+    pub(crate) offset: Option<i64>,
+}
+
 /// Replies to commands with a [`Once`] are stored by position, so variants and fields are only added at the end.
 #[derive(serde::Serialize, serde::Deserialize)]
 pub(crate) enum ShardReply {
@@ -120,4 +134,6 @@ pub(crate) enum ShardReply {
     AssignedChanged(AssignedReply),
     QueueChanged(QueueReply),
     HeldChanged(HeldReply),
+    /// The layer's reply, and why the batch that it went on to append was refused.
+    LayerChanged(bytes::Bytes, Option<Refusal>),
 }

@@ -10,10 +10,11 @@ use bytes::Bytes;
 use pheme_cluster::{GroupLogs, HeldLog, Machine, Step};
 use pheme_delay::LoadHistory;
 
-pub(crate) use self::command::{Action, Append, ShardCommand, ShardReply, Target, Trim};
+pub(crate) use self::command::{Action, Append, Pin, ShardCommand, ShardReply, Target, Trim};
 pub(crate) use self::shards::Shards;
 use crate::assigned::{AssignedSnapshot, AssignedStore};
 use crate::group::{GroupSnapshot, GroupStore};
+use crate::layer::{LayerKind, SavedLayer, Slot};
 use crate::once::{Replies, SavedReplies};
 use crate::partition::{PartitionState, Refusal, SavedPartition, Waiters};
 use crate::queue::{QueueSnapshot, QueueStore};
@@ -35,6 +36,8 @@ pub(crate) struct ShardSnapshot {
     assigned: AssignedSnapshot,
     #[prost(message, required, tag = 6)]
     queues: QueueSnapshot,
+    #[prost(btree_map = "uint32, message", tag = 7)]
+    layers: BTreeMap<u32, SavedLayer>,
 }
 
 #[derive(prost::Message)]
@@ -58,7 +61,7 @@ pub(crate) struct ShardTopic {
 }
 
 pub(crate) struct Shard {
-    logs: GroupLogs,
+    pub(crate) logs: GroupLogs,
     /// The sequence number of the last of the catalog's changes taken, so that each acts once.
     last_topic_change: u64,
     pub(crate) topics: BTreeMap<TopicId, ShardTopic>,
@@ -68,12 +71,13 @@ pub(crate) struct Shard {
     pub(crate) groups: GroupStore,
     pub(crate) assigned: AssignedStore,
     pub(crate) queues: QueueStore,
+    pub(crate) layers: BTreeMap<u16, Slot>,
     pub(crate) waiters: Waiters,
     pub(crate) alarms: Alarms,
 }
 
 impl Shard {
-    pub(crate) fn new(logs: GroupLogs) -> Self {
+    pub(crate) fn new(logs: GroupLogs, layers: &[LayerKind]) -> Self {
         Self {
             logs,
             last_topic_change: 0,
@@ -83,6 +87,7 @@ impl Shard {
             groups: GroupStore::default(),
             assigned: AssignedStore::default(),
             queues: QueueStore::default(),
+            layers: Slot::for_each(layers),
             waiters: Waiters::default(),
             alarms: Alarms::default(),
         }
@@ -166,8 +171,15 @@ impl Shard {
         }
     }
 
+    /// The first offset that a work queue or a pin keeps from retention and compaction.
+    pub(crate) fn first_owed(&self, target: &Target) -> Option<Offset> {
+        let state = self.topics.get(&target.topic_id()).and_then(|known| known.partitions.get(&target.index));
+        let pinned = state.and_then(|state| state.pinned);
+        self.queues.first_owed(target.topic_id(), target.index).into_iter().chain(pinned).min()
+    }
+
     fn trim(&mut self, step: Step, trim: &Trim) {
-        let owed = self.queues.first_owed(trim.target.topic_id(), trim.target.index);
+        let owed = self.first_owed(&trim.target);
         let start = owed.map_or(Offset(trim.start), |owed| owed.min(Offset(trim.start)));
         self.change_partition(step, &trim.target, false, |state| state.trim(start, Offset(trim.expired_end)));
     }
@@ -182,6 +194,12 @@ impl Shard {
     fn act(&mut self, step: Step, action: Action, body: Bytes) -> ShardReply {
         match action {
             Action::Append(append) => return ShardReply::Appended(self.append(step, &append, body)),
+            Action::ChangeLayer(command) => return self.change_layer(step, command, body),
+            Action::Pin(pin) => {
+                self.change_partition(step, &pin.target, false, |state| {
+                    state.pinned = pin.offset.map(Offset)
+                });
+            }
             Action::Trim(trim) => self.trim(step, &trim),
             Action::ChangeTopic(change) if change.sequence > self.last_topic_change + 1 => {
                 return ShardReply::OutOfTurn;
@@ -223,6 +241,7 @@ impl Machine for Shard {
         let (last_topic_change, topics, replies) =
             (self.last_topic_change, self.topics.clone(), self.replies.freeze());
         let (groups, assigned, queues) = (self.groups.clone(), self.assigned.freeze(), self.queues.clone());
+        let layers = self.freeze_layers();
         let save = |ShardTopic { topic, partitions, load }| SavedShardTopic {
             load: load.map(|load| load.to_bytes()),
             topic: SavedTopic::from(&*topic),
@@ -235,6 +254,7 @@ impl Machine for Shard {
             groups: groups.snapshot(),
             assigned: assigned(),
             queues: queues.snapshot(),
+            layers: layers(),
         })
     }
 
@@ -257,6 +277,7 @@ impl Machine for Shard {
         self.groups = GroupStore::restore(snapshot.groups);
         self.assigned = AssignedStore::restore(snapshot.assigned, |id| self.topic(id).cloned());
         self.queues.restore(snapshot.queues);
+        self.restore_layers(snapshot.layers);
         self.last_topic_change = snapshot.last_topic_change;
     }
 
@@ -269,6 +290,7 @@ impl Machine for Shard {
                 std::iter::once(HeldLog { number, offsets: partition.offsets(), rolling }).chain(held)
             })
         };
-        snapshot.topics.into_iter().flat_map(logs_of_topic).collect()
+        let of_layers = snapshot.layers.iter().filter_map(|(&number, layer)| layer.log(number));
+        snapshot.topics.into_iter().flat_map(logs_of_topic).chain(of_layers).collect()
     }
 }

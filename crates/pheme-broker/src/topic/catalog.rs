@@ -9,16 +9,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use pheme_cluster::{Machine, Step};
+use tokio::sync::watch;
 
 use super::{CreateTopicError, SavedTopic, Topic, TopicId};
 use crate::access::{AccountCommand, AccountReply, AccountSnapshot, AccountStore};
 use crate::limits::{MAX_PARTITIONS, MAX_TOPICS};
 use crate::once::{Replies, SavedReplies};
+use crate::route::{self, Route, RouteCommand, RouteError};
 use crate::{Once, OnceError, ProducerId};
 
 #[derive(prost::Message)]
 pub(crate) struct CatalogCommand {
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub(super) action: Option<Action>,
     #[prost(message, optional, tag = 15)]
     pub(super) once: Option<Once>,
@@ -42,6 +44,8 @@ pub(crate) enum Action {
     /// Is answered with these bytes, which the command's [`Once`] then keeps.
     #[prost(bytes = "bytes", tag = 7)]
     Echo(Bytes),
+    #[prost(message, tag = 8)]
+    ChangeRoutes(RouteCommand),
 }
 
 /// Replies to commands with a [`Once`] are stored by position, so variants and fields are only added at the end.
@@ -57,6 +61,7 @@ pub(crate) enum CatalogReply {
     Repeated(OnceError),
     AccountChanged(AccountReply),
     Echoed(Bytes),
+    RoutesChanged(Result<(), RouteError>),
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -106,6 +111,8 @@ pub(crate) struct CatalogSnapshot {
     accounts: AccountSnapshot,
     #[prost(message, required, tag = 5)]
     replies: SavedReplies,
+    #[prost(message, repeated, tag = 6)]
+    routes: Vec<Route>,
 }
 
 #[derive(Default)]
@@ -117,6 +124,9 @@ pub(crate) struct Catalog {
     pub(super) outbox: Vec<TopicChange>,
     pub(crate) accounts: AccountStore,
     pub(crate) replies: Replies,
+    pub(crate) routes: Vec<Route>,
+    /// Tells this node that a topic or a route has come or gone.
+    pub(crate) changes: watch::Sender<()>,
 }
 
 impl Catalog {
@@ -167,6 +177,7 @@ impl Catalog {
         self.by_name.remove(&topic.name);
         self.partition_count -= u64::from(topic.partition_count);
         self.record_change(&topic, true);
+        self.changes.send_replace(());
         true
     }
 
@@ -177,6 +188,13 @@ impl Catalog {
             topic: topic.into(),
             is_deletion,
         });
+    }
+
+    fn announce_routes(&self) {
+        self.accounts.show_routes(
+            self.routes.iter().map(|route| (route.topic.clone(), route.filter.clone())).collect(),
+        );
+        self.changes.send_replace(());
     }
 
     fn act(&mut self, step: Step, action: Action) -> CatalogReply {
@@ -190,6 +208,7 @@ impl Catalog {
             Action::Delivered(sequence) => {
                 self.counters.last_delivered = self.counters.last_delivered.max(sequence);
                 self.outbox.retain(|change| change.sequence > sequence);
+                self.changes.send_replace(());
                 CatalogReply::Done
             }
             Action::NewProducerId(()) => {
@@ -198,6 +217,11 @@ impl Catalog {
             }
             Action::ChangeAccount(command) => {
                 CatalogReply::AccountChanged(self.accounts.apply(step, command))
+            }
+            Action::ChangeRoutes(command) => {
+                let outcome = route::apply(&mut self.routes, step, command);
+                self.announce_routes();
+                CatalogReply::RoutesChanged(outcome)
             }
             Action::Echo(bytes) => CatalogReply::Echoed(bytes),
         }
@@ -217,7 +241,7 @@ impl Machine for Catalog {
     }
 
     fn freeze(&self) -> Box<dyn FnOnce() -> CatalogSnapshot> {
-        let (counters, outbox) = (self.counters.clone(), self.outbox.clone());
+        let (counters, outbox, routes) = (self.counters.clone(), self.outbox.clone(), self.routes.clone());
         let (accounts, replies) = (self.accounts.clone(), self.replies.freeze());
         let topics: Vec<_> = self.by_name.values().cloned().collect();
         Box::new(move || CatalogSnapshot {
@@ -226,15 +250,25 @@ impl Machine for Catalog {
             topics: topics.iter().map(|topic| (&**topic).into()).collect(),
             accounts: accounts.snapshot(),
             replies: replies(),
+            routes,
         })
     }
 
     fn restore(&mut self, snapshot: CatalogSnapshot) {
-        let CatalogSnapshot { counters, topics, outbox, accounts, replies } = snapshot;
+        let CatalogSnapshot { counters, topics, outbox, accounts, replies, routes } = snapshot;
         // Open connections watch the accounts, so those are changed in place.
         self.accounts.restore(accounts);
         let (accounts, replies) = (std::mem::take(&mut self.accounts), Replies::restore(replies));
-        *self = Self { counters, outbox, accounts, replies, ..Self::default() };
+        *self = Self {
+            counters,
+            outbox,
+            accounts,
+            replies,
+            routes,
+            changes: self.changes.clone(),
+            ..Self::default()
+        };
         topics.into_iter().for_each(|topic| drop(self.insert(topic)));
+        self.announce_routes();
     }
 }

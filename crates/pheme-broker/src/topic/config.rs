@@ -289,6 +289,11 @@ impl TopicConfig {
         Ok(config)
     }
 
+    /// The largest batch that the topic takes.
+    pub fn max_batch_bytes(&self) -> usize {
+        self.max_batch_bytes
+    }
+
     /// Whether only the latest record of each key need be kept.
     pub fn compacts(&self) -> bool {
         self.compacts

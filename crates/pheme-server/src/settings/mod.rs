@@ -11,8 +11,10 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, PathBufValueParser, TypedValueParser};
 use clap::{ArgAction, Args, Parser, ValueEnum, value_parser};
 use pheme_broker::BrokerOptions;
+use pheme_broker::access::is_filter;
 use pheme_broker::cluster::ClusterOptions;
 use pheme_broker::limits::TOPIC_MAX_PARTITIONS;
+use pheme_mqtt::{Mqtt, MqttOptions};
 
 pub(crate) use address::{Advertised, ListenAddress};
 pub(crate) use file::FileError;
@@ -60,6 +62,18 @@ pub(crate) struct Settings {
     /// The address that Kafka clients are told to use, behind NAT or a proxy [default: the one they reached]
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) kafka_advertise: Option<Advertised>,
+
+    /// Where MQTT clients connect: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:1883]
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) mqtt: Option<ListenAddress>,
+
+    /// The longest keep-alive that MQTT 5 clients are allowed [default: what each asks for]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u16).range(1..))]
+    mqtt_max_keep_alive: Option<u16>,
+
+    /// Refuse subscriptions with exactly these filters, such as '#', given with commas between
+    #[arg(long, value_name = "FILTERS", value_parser = mqtt_filters)]
+    mqtt_refuse_filters: Option<std::vec::Vec<String>>,
 
     /// Where the HTTP API, /readyz and /metrics are served: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR")]
@@ -155,9 +169,7 @@ pub(crate) struct Settings {
     #[arg(long, hide = true, switch = false)]
     pub(crate) stop_with_input: bool,
 
-    // Listeners that do not exist are off, so a script may say so.
-    #[arg(long, hide = true, value_parser = only_off)]
-    mqtt: Option<()>,
+    // A listener that does not exist is off, so a script may say so.
     #[arg(long, hide = true, value_parser = only_off)]
     rpc: Option<()>,
 }
@@ -188,6 +200,11 @@ impl Settings {
         }
     }
 
+    pub(crate) fn mqtt_options(&self) -> MqttOptions {
+        let refused_filters = self.mqtt_refuse_filters.clone().unwrap_or_default();
+        MqttOptions { max_keep_alive_seconds: self.mqtt_max_keep_alive, refused_filters }
+    }
+
     pub(crate) fn broker_options(&self, cluster: ClusterOptions) -> BrokerOptions {
         let defaults = BrokerOptions::default();
         BrokerOptions {
@@ -195,6 +212,7 @@ impl Settings {
             default_partitions: self.default_partitions,
             auto_create_topics: self.auto_create_topics,
             allow_anonymous: self.allow_anonymous,
+            layers: vec![Mqtt::layer()],
             cluster,
             ..defaults
         }
@@ -234,6 +252,13 @@ fn server_name(text: &str) -> Result<String, &'static str> {
     } else {
         Err("a name has 1 to 64 letters, digits, dots, dashes and underscores")
     }
+}
+
+fn mqtt_filters(text: &str) -> Result<Vec<String>, String> {
+    let filter = |filter: &str| {
+        is_filter(filter).then(|| filter.to_owned()).ok_or(format!("{filter:?} is no MQTT filter"))
+    };
+    text.split(',').map(filter).collect()
 }
 
 fn only_off(text: &str) -> Result<(), &'static str> {

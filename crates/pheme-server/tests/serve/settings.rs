@@ -67,9 +67,7 @@ fn a_misspelt_variable_is_warned_of_and_a_strangers_is_not() {
 #[test]
 fn what_is_not_built_is_refused_by_name() {
     let home = Home::new();
-    for flag in ["--mqtt", "--rpc"] {
-        home.refusal(&format!("{flag} 127.0.0.1:0")).expect(2, &[flag]);
-    }
+    home.refusal("--rpc 127.0.0.1:0").expect(2, &["--rpc"]);
     home.start("--mqtt off --rpc off --peer off").stop();
 }
 

@@ -1,0 +1,168 @@
+//! Making, ending and resuming subscriptions.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+use pheme_broker::Offset;
+use pheme_broker::access::Action;
+
+use super::catch_up::RetainedErrand;
+use super::socket::Output;
+use super::{Client, settled, unavailable};
+use crate::hub::{Behind, check_permission};
+use crate::limits::{FILTER_MAX_BYTES, FILTER_MAX_LEVELS, SESSION_MAX_SUBSCRIPTIONS};
+use crate::mapping::Mapping;
+use crate::packet::{Fault, Reason, RetainHandling, Subscribe, Unsubscribe, Wish};
+use crate::state::{Change, Mark, Reply, Resubscribe, Source, Subscription};
+
+impl Client {
+    /// Where each source that any of these filters could match ends now.
+    async fn ends(&mut self, mapping: &Mapping, filters: Vec<&str>) -> Result<Vec<Mark>, Fault> {
+        let (broker, mut ends) = (&self.seat.hub.broker, Vec::new());
+        for (&source, mapped) in &mapping.partitions {
+            if filters.iter().any(|filter| mapped.target.may_match(filter)) {
+                ends.push(async move {
+                    broker
+                        .bounds_at_leader(mapped.partition)
+                        .await
+                        .map(|bounds| Mark { source, offset: bounds.end.0 })
+                });
+            }
+        }
+        try_join_all(ends).await.map_err(|_| unavailable())
+    }
+
+    fn check_wish(&self, mapping: &Mapping, Wish { filter, .. }: &Wish) -> Result<(), Fault> {
+        let subscriptions = &self.seat.subscriptions;
+        if filter.len() > FILTER_MAX_BYTES || filter.split('/').count() > FILTER_MAX_LEVELS {
+            Err(Reason::INVALID_FILTER.because(format!(
+                "a filter has at most {FILTER_MAX_BYTES} bytes and {FILTER_MAX_LEVELS} levels"
+            )))
+        } else if filter.starts_with("$share/") {
+            Err(Reason(0x9e).because("shared subscriptions are not supported"))
+        } else if self.seat.hub.options.refused_filters.contains(filter) {
+            Err(Reason::UNSPECIFIED.because("this server is set to refuse that filter"))
+        } else if subscriptions.len() >= SESSION_MAX_SUBSCRIPTIONS
+            && !subscriptions.contains_key(filter.as_str())
+        {
+            Err(Reason::QUOTA_EXCEEDED
+                .because(format!("a client has at most {SESSION_MAX_SUBSCRIPTIONS} subscriptions")))
+        } else {
+            check_permission(&self.principal, Action::Read, filter, mapping.target_of(filter))
+        }
+    }
+
+    pub(super) async fn subscribe(&mut self, request: Subscribe, output: &mut Output) -> Result<(), Fault> {
+        let mapping = self.seat.hub.mapping();
+        let ends =
+            self.ends(&mapping, request.wishes.iter().map(|wish| wish.filter.as_str()).collect()).await?;
+        let (mut outcomes, mut added) = (Vec::new(), BTreeMap::new());
+        for wish in request.wishes {
+            outcomes.push(self.check_wish(&mapping, &wish).map(|()| wish.qos));
+            if outcomes.last().is_some_and(Result::is_err) {
+                continue;
+            }
+            let Wish { filter, qos, is_no_local, keeps_retain, retain_handling } = wish;
+            let earlier = self.seat.subscriptions.get(filter.as_str()).map(|earlier| earlier.starts.clone());
+            let (is_new, starts) = (earlier.is_none(), earlier.unwrap_or_default());
+            let subscription = Subscription {
+                qos: qos.into(),
+                is_no_local,
+                keeps_retain,
+                id: request.subscription_id,
+                starts,
+            };
+            let mut ends: Vec<_> = ends
+                .iter()
+                .copied()
+                .filter(|end| mapping.partitions[&end.source].target.may_match(&filter))
+                .collect();
+            let subscription = self.seat.subscribe(&filter, subscription, &mut ends, is_new).clone();
+            if retain_handling == RetainHandling::Always
+                || (retain_handling == RetainHandling::IfNew && is_new)
+            {
+                let errand = RetainedErrand {
+                    filter: filter.clone(),
+                    subscription: Subscription { starts: ends, ..subscription.clone() },
+                    after: None,
+                };
+                self.queue_retained(errand);
+            }
+            self.is_tracked |= qos > 0;
+            added.insert(filter, subscription);
+        }
+        self.record(Resubscribe { added, removed: Vec::new() }).await?;
+        output.reply(|output| self.dialect.subscribed(output, request.packet_id, &outcomes));
+        Ok(())
+    }
+
+    /// A client that subscribes over and over without reading must not make the queue grow without end.
+    fn queue_retained(&mut self, errand: RetainedErrand) {
+        let queue = &mut self.outbound.errands.get_or_insert_default().retained;
+        if queue.len() >= 2 * SESSION_MAX_SUBSCRIPTIONS {
+            let mut seen = std::collections::BTreeSet::new();
+            queue.retain(|queued| {
+                self.seat.subscriptions.contains_key(queued.filter.as_str())
+                    && seen.insert(queued.filter.clone())
+            });
+        }
+        queue.push_back(errand);
+    }
+
+    pub(super) async fn unsubscribe(
+        &mut self,
+        request: Unsubscribe,
+        output: &mut Output,
+    ) -> Result<(), Fault> {
+        let existed: Vec<_> = request.filters.iter().map(|filter| self.seat.unsubscribe(filter)).collect();
+        let removed = request
+            .filters
+            .into_iter()
+            .zip(&existed)
+            .filter_map(|(filter, &existed)| existed.then_some(filter));
+        self.record(Resubscribe { added: BTreeMap::new(), removed: removed.collect() }).await?;
+        output.reply(|output| self.dialect.unsubscribed(output, request.packet_id, &existed));
+        Ok(())
+    }
+
+    /// A client that is owed nothing, having only QoS 0 and no state to come back to, needs no record.
+    async fn record(&mut self, change: Resubscribe) -> Result<(), Fault> {
+        self.has_no_local |= change.added.values().any(|subscription| subscription.is_no_local);
+        self.outbound.errands.iter_mut().for_each(|errands| errands.trie = None);
+        if !self.is_tracked || (change.added.is_empty() && change.removed.is_empty()) {
+            return Ok(());
+        }
+        match settled(self.seat.propose(Change::Subscribe(change)).await)? {
+            Reply::Full => {
+                Err(Reason::QUOTA_EXCEEDED.because("the cluster holds as many subscriptions as it can"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Picks up a stored session. What it is owed comes from its backlogs, and then from the sources.
+    pub(super) async fn resume(
+        &mut self,
+        subscriptions: BTreeMap<String, Subscription>,
+        backlogs: Vec<Source>,
+    ) -> Result<(), Fault> {
+        let mapping = self.seat.hub.mapping();
+        let mut ends = self.ends(&mapping, subscriptions.keys().map(String::as_str).collect()).await?;
+        let may_be_owed = subscriptions.values().any(|subscription| subscription.qos > 0);
+        for source in ends.iter().filter(|_| may_be_owed).map(|end| end.source).chain(backlogs) {
+            self.seat.fall_behind(
+                source,
+                Behind { from: self.outbound.sent(source), backlog_then: Some(Offset(0)) },
+            );
+        }
+        for (filter, subscription) in subscriptions {
+            self.has_no_local |= subscription.is_no_local;
+            self.seat.subscribe(&filter, subscription, &mut ends, false);
+        }
+        self.outbound.resumed_at = ends;
+        if self.outbound.flights.has_unsent() {
+            self.outbound.errands.get_or_insert_default();
+        }
+        Ok(())
+    }
+}
