@@ -24,6 +24,8 @@ use crate::note::Note;
 use crate::socket::Connection;
 
 #[derive(Args)]
+// The flattened struct has the same name, which clap would give to both groups.
+#[group(skip)]
 pub(crate) struct Target {
     #[command(flatten)]
     server: http::Target,

@@ -88,3 +88,11 @@ fn main() -> Result<()> {
     println!("{}", format.figures(&figures?));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_has_no_clashes() {
+        <super::Arguments as clap::CommandFactory>::command().debug_assert();
+    }
+}
