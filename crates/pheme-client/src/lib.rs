@@ -28,4 +28,5 @@ pub use error::Error;
 pub use groups::Member;
 pub use messages::Reader;
 pub use queues::WorkQueue;
+pub use schedule::Due;
 pub use worker::{Failure, Worker};

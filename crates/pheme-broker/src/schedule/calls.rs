@@ -60,6 +60,22 @@ pub struct HeldPage {
     pub next: Option<HeldCursor>,
 }
 
+impl HeldPage {
+    /// Ends the page at the message that brings it to this size.
+    pub fn cut_to(&mut self, max_bytes: usize) {
+        let mut bytes = 0;
+        let fills = |held: &HeldMessage| {
+            bytes += held.message.bytes();
+            bytes >= max_bytes
+        };
+        if let Some(last) = self.messages.iter().position(fills).filter(|last| last + 1 < self.messages.len())
+        {
+            self.next = Some(self.messages[last].cursor());
+            self.messages.truncate(last + 1);
+        }
+    }
+}
+
 /// A topic's counts of held messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HeldStats {

@@ -49,6 +49,12 @@ pub enum ContentError {
 #[serde(transparent)]
 pub(super) struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
+impl From<String> for Text<'_> {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
 /// Turns a part of the JSON that is being read into bytes that outlive the reading.
 pub trait Keep: Fn(&[u8]) -> Bytes + Copy {}
 impl<F: Fn(&[u8]) -> Bytes + Copy> Keep for F {}

@@ -41,6 +41,12 @@ const TABLE: &[(&str, &str, &str, u16)] = &[
     ("GET /v1/topics/{topic}/messages", "", "read:topic", 200),
     ("GET /v1/topics/{topic}/tail", "", "read:topic", 200),
 
+    ("GET /v1/topics/{topic}/schedule", "", "describe:topic", 200),
+    ("GET /v1/topics/{topic}/schedule/messages", "", "read:topic", 200),
+    ("GET /v1/topics/{topic}/schedule/message", "?id=later", "read:topic", 200),
+    ("POST /v1/topics/{topic}/schedule/move", r#"{"id": "later", "delay_ms": 7200000}"#, "write:topic", 200),
+    ("POST /v1/topics/{topic}/schedule/cancel", r#"{"id": "later"}"#, "write:topic", 200),
+
     ("POST /v1/groups/{group}/members", r#"{"topics": ["orders"], "session_timeout_ms": 300000}"#, "read:group read:topic", 201),
     ("GET /v1/groups/{group}/members/{member_id}", "", "read:group", 200),
     ("PATCH /v1/groups/{group}/members/{member_id}", r#"{"subscribe": ["orders"]}"#, "read:group read:topic", 200),
@@ -172,7 +178,7 @@ async fn a_listing_and_a_denial_tell_nothing_of_other_topics() {
     let listed = node.get("/v1/topics").with_token(&token).await.ok();
     assert!(listed["topics"][0]["name"] == "orders" && listed["topics"][1].is_null(), "{listed}");
     for name in ["payroll", "missing"] {
-        for path in ["", "/messages", "/tail"] {
+        for path in ["", "/messages", "/tail", "/schedule", "/schedule/messages"] {
             node.get(&format!("/v1/topics/{name}{path}")).with_token(&token).await.problem(Code::Forbidden);
         }
     }

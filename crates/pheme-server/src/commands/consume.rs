@@ -14,7 +14,7 @@ use tokio::net::unix::pipe;
 
 use super::ending::{Interrupts, leave};
 use super::limits::{FOLLOW_WAIT_MS, PAGE_MESSAGES};
-use super::output::harmless;
+use super::output::harmless_bytes;
 use super::{CommandError, Target, values};
 
 #[derive(Debug, Args)]
@@ -201,8 +201,6 @@ impl Printer<'_> {
         if !self.is_terminal {
             return text.extend_from_slice(bytes);
         }
-        for chunk in bytes.utf8_chunks() {
-            text.extend(harmless(chunk.valid()).bytes().chain(chunk.invalid().escape_ascii()));
-        }
+        text.extend_from_slice(harmless_bytes(bytes).as_bytes());
     }
 }

@@ -27,6 +27,14 @@ pub(super) fn harmless(text: &str) -> String {
     text.chars().map(spell).collect()
 }
 
+/// The same for any bytes. Those that are not UTF-8 are spelt out too.
+pub(super) fn harmless_bytes(bytes: &[u8]) -> String {
+    let spell = |chunk: std::str::Utf8Chunk<'_>| {
+        format!("{}{}", harmless(chunk.valid()), chunk.invalid().escape_ascii())
+    };
+    bytes.utf8_chunks().map(spell).collect()
+}
+
 /// "1 partition", "2 partitions".
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
