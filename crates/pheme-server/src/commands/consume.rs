@@ -11,9 +11,10 @@ use pheme_client::api::reading::{Edge, ReadQuery};
 use pheme_client::{Client, Member};
 use tokio::io::{AsyncWriteExt, Interest, Stdout};
 use tokio::net::unix::pipe;
+use tokio::time::sleep;
 
 use super::ending::{Interrupts, leave};
-use super::limits::{FOLLOW_WAIT_MS, PAGE_MESSAGES};
+use super::limits::{FOLLOW_WAIT_MS, LAST_WRITE_TIMEOUT, PAGE_MESSAGES};
 use super::output::harmless_bytes;
 use super::{CommandError, Target, values};
 
@@ -128,19 +129,25 @@ async fn read_alone(client: &Client, printer: &mut Printer<'_>) -> Result<(), Co
 async fn read_as_member(member: &Member, printer: &mut Printer<'_>) -> Result<(), CommandError> {
     let wait = Duration::from_millis(printer.options.wait_ms().into());
     let mut interrupts = Interrupts::catch()?;
-    while printer.left > 0 {
-        let step = async {
-            let deliveries = member.poll_up_to(printer.wanted(), wait).await?;
-            let is_at_end = deliveries.is_empty() && wait.is_zero();
-            Ok::<_, CommandError>(
-                !is_at_end && printer.print(deliveries.iter().map(|delivery| &delivery.message)).await?,
-            )
-        };
-        tokio::select! {
-            biased;
-            is_printed = step => if !is_printed? { break },
+    let mut is_interrupted = false;
+    while printer.left > 0 && !is_interrupted {
+        let deliveries = tokio::select! {
+            deliveries = member.poll_up_to(printer.wanted(), wait) => deliveries?,
             _ = interrupts.next() => break,
             () = output_closed() => break,
+        };
+        if deliveries.is_empty() && wait.is_zero() {
+            break;
+        }
+        // A write that is under way gets to end, or the next member would repeat what the user has seen.
+        let given_up = async {
+            interrupts.next().await;
+            is_interrupted = true;
+            sleep(LAST_WRITE_TIMEOUT).await;
+        };
+        tokio::select! {
+            is_printed = printer.print(deliveries.iter().map(|delivery| &delivery.message)) => if !is_printed? { break },
+            () = given_up => break,
         }
         member.commit().await?;
     }

@@ -23,6 +23,9 @@ pub(super) const PAGE_MESSAGES: u32 = 10_000;
 /// One long poll of `pheme consume --follow`: below the idle time-outs of common proxies.
 pub(super) const FOLLOW_WAIT_MS: u32 = 25_000;
 
+/// How long an interrupted `pheme consume --group` waits for its output to take what it is writing.
+pub(super) const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// How long a command that is ending tries to leave its group, which would otherwise wait for a time-out.
 pub(super) const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 

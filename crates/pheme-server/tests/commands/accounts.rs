@@ -1,8 +1,5 @@
 //! The commands for accounts.
 
-#[path = "../../../pheme-net/tests/listener/certificates.rs"]
-mod certificates;
-
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::thread;
 
+use crate::certificates::Authority;
 use crate::run::Run;
 use crate::support::{BINARY, Home, Server};
 
@@ -133,7 +131,7 @@ fn a_saved_login_goes_through_a_proxy_only_after_a_login_there() {
 
 #[test]
 fn over_tls_a_client_certificate_logs_in_to_its_account_in_place_of_the_saved_login() {
-    let (home, authority) = (Home::new(), certificates::Authority::new());
+    let (home, authority) = (Home::new(), Authority::new());
     authority.install(&home.path(""), false);
     for name in ["sensor-1", "admin"] {
         let identity = authority.issue(name);

@@ -1,6 +1,8 @@
 //! The client commands and the Rust client, against real servers.
 
 mod accounts;
+#[path = "../../../pheme-net/tests/listener/certificates.rs"]
+mod certificates;
 mod client;
 mod cluster;
 mod consume;

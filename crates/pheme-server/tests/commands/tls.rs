@@ -1,10 +1,6 @@
 //! The commands over TLS.
 
-#[path = "../../../pheme-net/tests/listener/certificates.rs"]
-#[allow(dead_code, reason = "the listener's tests use the rest")]
-mod certificates;
-
-use self::certificates::Authority;
+use crate::certificates::Authority;
 use crate::run::Run;
 use crate::support::{Home, Server};
 
