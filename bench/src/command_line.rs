@@ -1,7 +1,12 @@
 //! Lets suite rows and tests name a workload as a user would.
 
 use anyhow::Result;
-use clap::{Command, Subcommand};
+use clap::{Arg, Command, Subcommand};
+
+/// Gives a shared option another default in one workload.
+pub(crate) fn default(value: &'static str) -> impl FnOnce(Arg) -> Arg {
+    move |argument| argument.default_value(value)
+}
 
 /// The workload that a command line such as `produce --partitions 3` stands for.
 pub(crate) fn parse<W: Subcommand>(line: &str) -> Result<W> {

@@ -1,6 +1,6 @@
 //! Drives a message broker by address, checks what arrives and reports what it cost.
 //!
-//! [`kafka`], [`http`] and [`delay`] each hold a family of workloads and its suite rows. Everything else is
+//! [`kafka`], [`http`], [`mqtt`] and [`delay`] each hold a family of workloads and its suite rows. Everything else is
 //! for any of them: [`socket`] is a bare client, [`record`] and [`check`] make and verify ordered binary
 //! content and [`note`] timed text, [`measure`] takes the figures, [`suite`] runs a [`server`] or a [`cluster`]
 //! in turn with a yardstick, and [`report`] and [`plot`] show the results.
@@ -15,6 +15,7 @@ mod kafka;
 mod limits;
 mod loopback;
 mod measure;
+mod mqtt;
 mod note;
 mod plot;
 mod record;
@@ -55,6 +56,13 @@ enum Command {
         #[command(subcommand)]
         workload: http::Workload,
     },
+    /// Run one MQTT workload against a running broker.
+    Mqtt {
+        #[command(flatten)]
+        target: mqtt::Target,
+        #[command(subcommand)]
+        workload: mqtt::Workload,
+    },
     /// Run one workload of delayed messages against a running Pheme or Redis.
     Delay {
         #[command(flatten)]
@@ -77,11 +85,12 @@ fn main() -> Result<()> {
     let figures = match arguments.command {
         Command::Kafka { target, workload } => workload.run(&target),
         Command::Http { target, workload } => workload.run(&target),
+        Command::Mqtt { target, workload } => workload.run(&target),
         Command::Delay { target, workload } => target.run(&workload),
         Command::Queue(workload) => workload.run(),
         Command::Mock(mock) => return mock.serve(),
         Command::Suite(suite) => {
-            let rows = [kafka::ROWS, kafka::CLUSTER_ROWS, http::ROWS, delay::ROWS].concat();
+            let rows = [kafka::ROWS, kafka::CLUSTER_ROWS, http::ROWS, mqtt::ROWS, delay::ROWS].concat();
             return suite.run(&rows, &[kafka::LONG_ROWS, delay::LONG_ROWS].concat(), format);
         }
     };

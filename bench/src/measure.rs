@@ -44,15 +44,21 @@ impl Meter {
 
     /// The same, for work that the caller has timed.
     pub(crate) fn finish_as(self, elapsed: Duration, messages: u64, message_bytes: usize) -> Result<Figures> {
-        let per_message_us = |cpu: Duration| cpu.as_secs_f64() * 1e6 / messages as f64;
         let mut figures = vec![
             ("messages", messages as f64),
             ("elapsed_ms", milliseconds(elapsed)),
             ("messages_per_s", messages as f64 / elapsed.as_secs_f64()),
         ];
         figures.extend((message_bytes > 0).then(|| throughput(messages * message_bytes as u64, elapsed)));
-        figures
-            .push(("client_cpu_per_message_us", per_message_us(Processes::own().cpu()? - self.client_cpu)));
+        figures.extend(self.finish_costs(messages)?);
+        Ok(figures)
+    }
+
+    /// Only CPU and memory, for work that has no one rate.
+    pub(crate) fn finish_costs(self, messages: u64) -> Result<Figures> {
+        let per_message_us = |cpu: Duration| cpu.as_secs_f64() * 1e6 / messages as f64;
+        let mut figures =
+            vec![("client_cpu_per_message_us", per_message_us(Processes::own().cpu()? - self.client_cpu))];
         if let Some((cpu_at_start, server)) = self.server {
             let cpu = server.cpu_once_quiet(QUIET_AFTER)? - cpu_at_start;
             figures.push(("server_cpu_per_message_us", per_message_us(cpu)));
@@ -76,7 +82,7 @@ pub(crate) fn idle(server: Processes, span: Duration) -> Result<Figures> {
 /// A server's resident memory once its background work is done.
 pub(crate) fn settled_memory_bytes(server: &Processes) -> Result<f64> {
     server.cpu_once_quiet(QUIET_AFTER)?;
-    Ok(server.resident_mib()? * f64::from(1 << 20))
+    server.resident_bytes()
 }
 
 pub(crate) fn throughput(bytes: u64, elapsed: Duration) -> (&'static str, f64) {

@@ -7,8 +7,8 @@ use crate::measure::Figures;
 /// The runs of one suite row.
 pub(crate) struct Comparison {
     pub(crate) pheme: Runs,
-    /// The yardstick's name and runs, if the row has one.
-    pub(crate) yardstick: Option<(&'static str, Runs)>,
+    /// Each yardstick's name and runs.
+    pub(crate) yardsticks: Vec<(&'static str, Runs)>,
 }
 
 /// The figures of each run on one server.
@@ -54,29 +54,31 @@ struct Summary {
 
 impl Comparison {
     /// Pheme's median over the yardstick's.
-    fn ratio(&self, name: &str) -> Option<f64> {
-        let (_, yardstick) = self.yardstick.as_ref()?;
+    fn ratio(&self, yardstick: &Runs, name: &str) -> Option<f64> {
         Some(self.pheme.summary(name)?.median / yardstick.summary(name)?.median)
     }
 
     fn json(&self, row: &str) -> Value {
         let mut object = json!({ "row": row, "pheme": self.pheme.json() });
-        if let Some((yardstick, runs)) = &self.yardstick {
+        for (index, (yardstick, runs)) in self.yardsticks.iter().enumerate() {
+            let key = if index == 0 { "ratio".to_owned() } else { format!("ratio_to_{yardstick}") };
             object[yardstick] = runs.json().into();
-            object["ratio"] = runs.names().map(|name| (name, self.ratio(name))).collect();
+            object[key] = runs.names().map(|name| (name, self.ratio(runs, name))).collect();
         }
         object
     }
 
     fn table(&self) -> String {
         let mut heading = vec!["", "pheme", "range"];
-        heading.extend(self.yardstick.iter().flat_map(|&(yardstick, _)| [yardstick, "range", "ratio"]));
+        heading.extend(self.yardsticks.iter().flat_map(|&(yardstick, _)| [yardstick, "range", "ratio"]));
         let mut lines = vec![heading.into_iter().map(String::from).collect()];
         for name in self.pheme.names() {
             let mut cells = vec![name.to_owned()];
             cells.extend(self.pheme.cells(name));
-            cells.extend(self.yardstick.iter().flat_map(|(_, runs)| runs.cells(name)));
-            cells.extend(self.ratio(name).map(|ratio| format!("{ratio:.2}x")));
+            for (_, runs) in &self.yardsticks {
+                cells.extend(runs.cells(name));
+                cells.push(self.ratio(runs, name).map(|ratio| format!("{ratio:.2}x")).unwrap_or_default());
+            }
             lines.push(cells);
         }
         align(&lines)
@@ -144,7 +146,7 @@ mod tests {
     fn the_ratio_is_that_of_the_medians() {
         let runs = |values: &[f64]| Runs(values.iter().map(|&value| vec![("elapsed_ms", value)]).collect());
         let comparison =
-            Comparison { pheme: runs(&[90.0, 1.0, 6.0]), yardstick: Some(("mock", runs(&[3.0, 1.0]))) };
+            Comparison { pheme: runs(&[90.0, 1.0, 6.0]), yardsticks: vec![("mock", runs(&[3.0, 1.0]))] };
         assert_eq!(
             comparison.json("example"),
             json!({

@@ -120,9 +120,9 @@ impl Installation {
     }
 
     /// Starts Pheme with an HTTP listener too, waits until it is ready, and returns the target that names it.
-    pub(crate) fn start_with_http(&self) -> Result<(Server, http::Target)> {
+    pub(crate) fn start_with_http(&self, flags: &[&str]) -> Result<(Server, http::Target)> {
         let address = free_address()?;
-        let mut server = self.start_with(&["--http", &address])?;
+        let mut server = self.start_with(&[&["--http", &address], flags].concat())?;
         server.wait_until_listening(&address)?;
         let target = http::Target::of(&server, &address);
         retry(|| target.check_ready())?;
@@ -148,6 +148,13 @@ impl Installation {
         command.args(["--bind", host, "--port", port, "--dir"]).arg(self.folder.path());
         command.args(["--appendonly", "yes", "--appendfsync", "always", "--save", ""]);
         self.launch(&mut command, &address)
+    }
+
+    /// Starts a server that takes `-c FILE`. `configure` writes that file's text, given an address and a folder.
+    pub(crate) fn start_configured(&self, configure: impl FnOnce(&str, &Path) -> String) -> Result<Server> {
+        let (address, file) = (free_address()?, self.folder.path().join("server.conf"));
+        std::fs::write(&file, configure(&address, self.folder.path()))?;
+        self.launch(Command::new(&self.binary).arg("-c").arg(file), &address)
     }
 
     fn launch(&self, command: &mut Command, address: &str) -> Result<Server> {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 
 use crate::cluster::Cluster;
@@ -19,6 +19,12 @@ pub(crate) struct Suite {
     /// The yardstick of the rows for delayed delivery: Redis 6.2 or later.
     #[arg(long, value_name = "PATH", default_value = "redis-server")]
     redis: PathBuf,
+    /// A yardstick of the MQTT rows.
+    #[arg(long, value_name = "PATH", default_value = "mosquitto")]
+    pub(crate) mosquitto: PathBuf,
+    /// The other yardstick of the MQTT rows.
+    #[arg(long, value_name = "PATH", default_value = "nats-server")]
+    pub(crate) nats: PathBuf,
     /// Run only these rows.
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
@@ -37,7 +43,7 @@ pub(crate) struct Suite {
     /// How much the new node of `catch-up` has to copy.
     #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(1..))]
     pub(crate) megabytes: u32,
-    /// Divide the counts in the rows for delayed delivery by this, to try them out quickly.
+    /// Divide the counts in the rows for MQTT and delayed delivery by this, to try them out quickly.
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u64).range(1..=10_000))]
     shrink: u64,
 }
@@ -48,6 +54,9 @@ pub(crate) struct Row {
     pub(crate) about: &'static str,
     pub(crate) run: fn(&Suite) -> Result<Comparison>,
 }
+
+/// A name, and what makes one run.
+pub(crate) type Yardstick<'a> = (&'static str, &'a dyn Fn() -> Result<Figures>);
 
 impl Suite {
     /// Prints each row as it ends. A row that fails does not stop the others. `long_rows` run only
@@ -86,7 +95,7 @@ impl Suite {
         self.with_installation_of(&self.redis, work)
     }
 
-    fn with_installation_of<T>(
+    pub(crate) fn with_installation_of<T>(
         &self,
         binary: &Path,
         work: impl FnOnce(&Installation) -> Result<T>,
@@ -118,7 +127,7 @@ impl Suite {
     /// Repeats a run that has no yardstick.
     pub(crate) fn alone(&self, mut pheme: impl FnMut() -> Result<Figures>) -> Result<Comparison> {
         let runs = (0..self.runs).map(|_| pheme()).collect::<Result<_>>()?;
-        Ok(Comparison { pheme: Runs(runs), yardstick: None })
+        Ok(Comparison { pheme: Runs(runs), yardsticks: Vec::new() })
     }
 
     /// Alternates between Pheme and the yardstick called `name`.
@@ -128,8 +137,25 @@ impl Suite {
         name: &'static str,
         yardstick: impl Fn() -> Result<Figures>,
     ) -> Result<Comparison> {
-        let pairs = (0..self.runs).map(|_| Ok((pheme()?, yardstick().map_err(|error| error.context(name))?)));
-        let (ours, theirs) = pairs.collect::<Result<_>>()?;
-        Ok(Comparison { pheme: Runs(ours), yardstick: Some((name, Runs(theirs))) })
+        self.in_turn_with(pheme, &[(name, &yardstick)])
+    }
+
+    /// Takes Pheme and several yardsticks in turn.
+    pub(crate) fn in_turn_with(
+        &self,
+        pheme: impl Fn() -> Result<Figures>,
+        yardsticks: &[Yardstick],
+    ) -> Result<Comparison> {
+        let mut comparison = Comparison {
+            pheme: Runs(Vec::new()),
+            yardsticks: yardsticks.iter().map(|&(name, _)| (name, Runs(Vec::new()))).collect(),
+        };
+        for _ in 0..self.runs {
+            comparison.pheme.0.push(pheme()?);
+            for ((name, run), (_, runs)) in yardsticks.iter().zip(&mut comparison.yardsticks) {
+                runs.0.push(run().context(*name)?);
+            }
+        }
+        Ok(comparison)
     }
 }

@@ -108,7 +108,7 @@ fn against_redis(suite: &Suite, line: &str) -> Result<Comparison> {
 
 fn compare(suite: &Suite, workload: &Workload, is_over_kafka: bool) -> Result<Comparison> {
     let on_pheme = |installation: &Installation| {
-        let (server, target) = installation.start_with_http()?;
+        let (server, target) = installation.start_with_http(&[])?;
         let kafka = is_over_kafka.then(|| server.address.clone());
         workload.run(&Pheme::new(&target, &target.create_topic()?, kafka), &target)
     };
@@ -134,11 +134,11 @@ fn kill_redis(server: Server) -> Result<()> {
 
 fn restart_pheme(suite: &Suite) -> Result<Figures> {
     suite.with_installation(|installation| {
-        let (server, target) = installation.start_with_http()?;
+        let (server, target) = installation.start_with_http(&[])?;
         let topic = target.create_topic()?;
         let held = fill(suite, &Pheme::new(&target, &topic, None))?;
         drop(server);
-        let (server, target) = installation.start_with_http()?;
+        let (server, target) = installation.start_with_http(&[])?;
         time_first_message(&server, &Pheme::new(&target, &topic, None), held)
     })
 }

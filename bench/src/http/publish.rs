@@ -18,7 +18,7 @@ pub(crate) const ROWS: &[Row] = &[Row {
 
 fn on_pheme(suite: &Suite, line: &str) -> Result<Figures> {
     suite.with_installation(|installation| {
-        let (_server, target) = installation.start_with_http()?;
+        let (_server, target) = installation.start_with_http(&[])?;
         command_line::parse::<Workload>(line)?.run(&target)
     })
 }

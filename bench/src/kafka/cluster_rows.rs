@@ -44,7 +44,7 @@ pub(crate) const LONG_ROWS: &[Row] = &[Row {
     about: "elections at full load with no failure",
     run: |suite| {
         let figures = suite.with_cluster(NODES, |cluster| steady(suite, cluster))?;
-        Ok(Comparison { pheme: Runs(vec![figures]), yardstick: None })
+        Ok(Comparison { pheme: Runs(vec![figures]), yardsticks: Vec::new() })
     },
 }];
 

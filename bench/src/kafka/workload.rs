@@ -6,7 +6,7 @@ mod produce;
 mod read;
 
 use anyhow::Result;
-use clap::{Arg, Subcommand};
+use clap::Subcommand;
 
 use self::latency::Latency;
 use self::new_partitions::NewPartitions;
@@ -15,7 +15,7 @@ use self::read::Read;
 use super::Target;
 use super::topic::Admin;
 use super::writer::Records;
-use crate::command_line;
+use crate::command_line::{self, default};
 use crate::measure::Figures;
 
 #[derive(Subcommand)]
@@ -34,10 +34,6 @@ pub(crate) enum Workload {
     /// Create a topic and write once to each of its partitions.
     #[command(mut_arg("partitions", default("1000")))]
     NewPartitions(NewPartitions),
-}
-
-fn default(value: &'static str) -> impl FnOnce(Arg) -> Arg {
-    move |argument| argument.default_value(value)
 }
 
 impl Workload {

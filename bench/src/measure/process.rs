@@ -58,13 +58,13 @@ impl Processes {
     /// Resident memory now, and the most since each process started.
     pub(crate) fn memory(&self) -> Result<Figures> {
         Ok(vec![
-            ("server_memory_mib", self.resident_mib()?),
+            ("server_memory_mib", self.total_mib("VmRSS:")?),
             ("server_peak_memory_mib", self.total_mib("VmHWM:")?),
         ])
     }
 
-    pub(super) fn resident_mib(&self) -> Result<f64> {
-        self.total_mib("VmRSS:")
+    pub(crate) fn resident_bytes(&self) -> Result<f64> {
+        Ok(self.total_mib("VmRSS:")? * f64::from(1 << 20))
     }
 
     fn total_mib(&self, field: &str) -> Result<f64> {

@@ -41,8 +41,7 @@ impl Lateness {
         let meter = Meter::start(server.process())?;
         let lateness = self.pass(store, &mut *tail, self.held + warm_up, count)?;
         let mut figures = percentiles(lateness);
-        let costs = meter.finish(count, self.clients.body_bytes)?.into_iter();
-        figures.extend(costs.filter(|(name, _)| name.starts_with("client_") || name.starts_with("server_")));
+        figures.extend(meter.finish_costs(count)?);
         store.check_held(self.held)?;
         Ok(figures)
     }
