@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use pheme_cluster::{Clock, Group, Pending, Term, Unavailable};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::batch::{self, BatchError, Checked, Header, Rules};
+use crate::batch::{self, BatchError, Checked, Header, Producer, Rules};
 use crate::broker::Core;
 use crate::limits::{IN_FLIGHT_MAX_BYTES, IN_FLIGHT_OVERHEAD_BYTES, UNSURE_STARTS_MAX};
-use crate::partition::Refusal;
+use crate::partition::{PartitionState, Refusal};
 use crate::schedule::limits::SHARD_MAX_HELD;
 use crate::schedule::{self, TimingError};
 use crate::shard::{Action, Append, Shard, ShardCommand, ShardReply};
@@ -129,6 +129,12 @@ impl UnsureStarts {
         }
     }
 
+    fn note_refusal(&self, producer: Option<Producer>) {
+        producer
+            .filter(|producer| producer.base_sequence == 0)
+            .inspect(|producer| self.add((producer.id, None)));
+    }
+
     fn contains(&self, producer: i64, partition: Partition) -> bool {
         let starts = self.0.lock();
         starts.contains(&(producer, None)) || starts.contains(&(producer, Some(partition)))
@@ -202,7 +208,11 @@ impl Broker {
             .and_then(|term| core.check_room(topic, partition).map(|()| term));
         let term = term.inspect_err(|_| self.note_refusal(&batch))?;
         let producer = Header::read(&batch).ok().and_then(|header| header.producer);
-        let mut queued = core.prepare(topic, partition, batch).await?;
+        let mut queued = core.prepare(topic, partition, batch).await.inspect_err(|refusal| {
+            if *refusal == PublishError::DiskFull {
+                core.unsure_starts.note_refusal(producer);
+            }
+        })?;
         queued.append.must_start_at_zero =
             producer.is_some_and(|producer| core.unsure_starts.contains(producer.id, partition));
         let start = producer.filter(|producer| producer.base_sequence == 0).map(|producer| {
@@ -214,10 +224,7 @@ impl Broker {
 
     /// Notes that a batch was refused and will be sent again, so that its producer's next cannot overtake it.
     pub fn note_refusal(&self, batch: &[u8]) {
-        let producer = Header::read(batch).ok().and_then(|header| header.producer);
-        if let Some(producer) = producer.filter(|producer| producer.base_sequence == 0) {
-            self.core.unsure_starts.add((producer.id, None));
-        }
+        self.core.unsure_starts.note_refusal(Header::read(batch).ok().and_then(|header| header.producer));
     }
 }
 
@@ -245,6 +252,12 @@ impl Core {
         if synced < wanted { Err(PublishError::TooFewCopies { wanted, synced }) } else { Ok(()) }
     }
 
+    /// Held messages must leave room for their release, or a disk that they filled would stay full.
+    pub(crate) fn check_room_to_hold(&self, append: &Append) -> Result<(), PublishError> {
+        let has_room = append.holding.is_none() || self.cluster.store().has_room_to_spare();
+        has_room.then_some(()).ok_or(PublishError::DiskFull)
+    }
+
     /// Checks a client's batch, works out its timing, and waits for room.
     pub(crate) async fn prepare(
         &self,
@@ -253,24 +266,30 @@ impl Core {
         batch: Bytes,
     ) -> Result<Queued, PublishError> {
         check_size(topic, &batch)?;
-        let Header { compression, record_count, .. } = Header::read(&batch)?;
+        let Header { compression, record_count, producer, .. } = Header::read(&batch)?;
         let (rules, timing) = (Rules { require_keys: topic.config.compacts() }, topic.config.timing);
         let is_slow = compression.may_be_slow(batch.len());
         let prepare = move |clock: &Clock| {
             let Checked { batch, has_own_headers } = batch::check(batch, rules)?;
             let mut append = Append::to(partition);
-            if has_own_headers || timing.is_set() {
-                schedule::plan(&mut append, &batch, timing, clock.now())?;
-            }
-            Ok::<_, PublishError>((append, batch))
+            let is_timed = has_own_headers || timing.is_set();
+            let planned =
+                if is_timed { schedule::plan(&mut append, &batch, timing, clock.now()) } else { Ok(()) };
+            Ok::<_, PublishError>((append, batch, planned))
         };
-        let (append, batch) = match is_slow {
+        let (mut append, batch, planned) = match is_slow {
             true => {
                 let clock = self.options.clock.clone();
                 self.elsewhere(move || prepare(&clock)).await??
             }
             false => prepare(&self.options.clock)?,
         };
+        if let Err(refusal) = planned.and_then(|()| self.check_room_to_hold(&append)) {
+            // A producer's first try may have been in time, or found room, and it must then hear that it succeeded.
+            let is_repeat = |state: &PartitionState| state.producers.first_offset(producer?, record_count);
+            self.shards.read(partition, |state| is_repeat(state?)).ok().flatten().ok_or(refusal)?;
+            append.holding = Some(Box::default());
+        }
         let budget =
             self.wait_for_room(batch.len() + append.holding.as_ref().map_or(0, |it| it.bytes())).await?;
         Ok(Queued { append, batch, record_count, budget })

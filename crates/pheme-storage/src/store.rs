@@ -193,6 +193,11 @@ impl Store {
         self.folder.has_room.load(Ordering::Relaxed)
     }
 
+    /// Whether it had twice its reserve free. What will have to be written again is taken only until then.
+    pub fn has_room_to_spare(&self) -> bool {
+        self.folder.free_bytes.get() as u64 / 2 > self.folder.options.reserve_bytes
+    }
+
     /// Whether it had more than half of its reserve free. Until then it can take what others accepted.
     pub fn has_reserve(&self) -> bool {
         self.folder.has_reserve.load(Ordering::Relaxed)

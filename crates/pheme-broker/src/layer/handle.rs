@@ -126,9 +126,16 @@ impl<L: Layer> LayerHandle<L> {
     }
 
     /// Applies a command with a batch that it can [store](super::Turn::store), if this node leads the shard.
-    /// It may use the disk's reserve, since it is what lets retention go on.
+    /// On a node that is alone it may use half of the disk's reserve, since it is what lets retention go on.
     pub async fn apply_storing(&self, command: &L::Command, batch: Bytes) -> Result<L::Reply, PublishError> {
         let term = self.group().serving_term().ok_or(Unavailable)?;
+        // Full followers would decline it, and every later command would wait behind it.
+        let is_alone = self.group().leadership().voters.len() == 1;
+        let has_room =
+            if is_alone { self.core.cluster.store().has_reserve() } else { self.core.has_room(self.group()) };
+        if !batch.is_empty() && !has_room {
+            return Err(PublishError::DiskFull);
+        }
         let budget = self.core.wait_for_room(batch.len()).await?;
         self.enqueue(command, None, batch, Some(budget), Some(term)).await
     }

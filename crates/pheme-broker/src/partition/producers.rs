@@ -36,7 +36,7 @@ struct Taken {
 
 impl Producers {
     /// The offset that a batch got, if it has been taken before.
-    pub(super) fn first_offset(&self, producer: Producer, record_count: i32) -> Option<Offset> {
+    pub(crate) fn first_offset(&self, producer: Producer, record_count: i32) -> Option<Offset> {
         let known = self.by_id.get(&producer.id).filter(|known| known.epoch == i32::from(producer.epoch))?;
         let is_this = |taken: &&Taken| {
             (taken.base_sequence, taken.record_count) == (producer.base_sequence, record_count)

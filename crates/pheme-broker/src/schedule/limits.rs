@@ -26,6 +26,9 @@ pub(super) const SEGMENT_BYTES: u64 = 32 << 20;
 /// The bodies that a node reads ahead of their due times.
 pub(super) const STAGED_MAX_BYTES: usize = 96 << 20;
 
+/// What a node may hold beyond that, of bodies that are due already.
+pub(super) const DUE_MAX_BYTES: usize = 64 << 20;
+
 /// What a partition may read ahead however many others do.
 pub(super) const STAGED_MIN_BYTES: usize = 16 << 10;
 

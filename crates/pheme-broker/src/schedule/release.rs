@@ -14,10 +14,11 @@ use tokio::time::{Instant, sleep};
 
 use super::command::{Change, Release};
 use super::limits::{
-    HORIZON, LEAD, LOOK_INTERVAL, RELEASED_BATCH_BYTES, RETRY_DELAY, ROUND_BYTES, ROUND_MESSAGES,
+    DUE_MAX_BYTES, HORIZON, LEAD, LOOK_INTERVAL, RELEASED_BATCH_BYTES, RETRY_DELAY, ROUND_BYTES,
+    ROUND_MESSAGES, STAGED_MAX_BYTES,
 };
 use super::load::{Loaded, load};
-use super::stage::Stage;
+use super::stage::{Charge, Stage};
 use super::{Expiry, Held, HeldReply, Key, millis};
 use crate::batch::{Builder, Compression};
 use crate::broker::Core;
@@ -63,8 +64,10 @@ struct Coverage {
     end: Offset,
 }
 
+type Read = (Vec<Loaded>, Coverage, Charge);
+
 struct Reading {
-    outcome: BoxFuture<'static, Result<(Vec<Loaded>, Coverage), StorageError>>,
+    outcome: BoxFuture<'static, Result<Option<Read>, StorageError>>,
     max_bytes: usize,
 }
 
@@ -138,16 +141,18 @@ impl Releaser<'_> {
         };
         let Some((log, index, end)) = self.with_held(view)? else { return Ok(()) };
         let through = if is_running_out { (due_at(now, HORIZON), Offset(i64::MAX)) } else { before.through };
-        let timing = self.topic.config.timing;
+        let (timing, budget) = (self.topic.config.timing, self.core.stage_budget.clone());
         let read = move |log: &Log| {
             let count_max = max_bytes / (2 * size_of::<Loaded>());
             let is_new = |&key: &Key| key > before.through || key.1 >= before.end;
             let wanted: Vec<_> =
                 index.iter().take_while(|&key| key <= through).filter(is_new).take(count_max).collect();
             drop(index);
-            let (run, count) = load(log, &wanted, max_bytes, timing)?;
-            let is_whole = count == wanted.len() && count < count_max;
-            Ok((run, Coverage { through: if is_whole { through } else { wanted[count - 1] }, end }))
+            let read = budget.read(STAGED_MAX_BYTES + max_bytes, || load(log, &wanted, max_bytes, timing))?;
+            Ok(read.map(|(run, count, charge)| {
+                let is_whole = count == wanted.len() && count < count_max;
+                (run, Coverage { through: if is_whole { through } else { wanted[count - 1] }, end }, charge)
+            }))
         };
         let outcome = tokio::spawn(async move { log.on_disk(read).await });
         let outcome = outcome.map(|joined| joined.unwrap_or(Err(StorageError::Closed))).boxed();
@@ -155,13 +160,23 @@ impl Releaser<'_> {
         Ok(())
     }
 
-    fn stage_read(&mut self, (run, covered): (Vec<Loaded>, Coverage)) {
-        (self.reading, self.covered) = (None, covered);
-        self.stage.add(run);
+    fn stage_read(&mut self, read: Option<Read>) {
+        self.reading = None;
+        if let Some((run, covered, _charge)) = read {
+            self.covered = covered;
+            self.stage.add(run);
+            self.stage.charge(0);
+        }
     }
 
     /// Releases the first of `due`, or if its body is not staged, gets that.
     async fn release(&mut self, due: &[Key], released: u64) -> Result<(), ReadError> {
+        let shard = self.core.shards.of(self.partition);
+        // A release writes the message again, so on a full disk it waits as writers do.
+        if !self.core.has_room(shard) {
+            sleep(RETRY_DELAY).await;
+            return Ok(());
+        }
         let (mut round, mut bytes) = (Vec::with_capacity(due.len()), 0);
         while bytes < ROUND_BYTES
             && let Some(loaded) = due.get(round.len()).and_then(|&key| self.stage.take(key))
@@ -179,9 +194,6 @@ impl Releaser<'_> {
         let (batches, round) = if is_compressed { self.core.elsewhere(build).await? } else { build() };
 
         let mut budget = Some(self.core.wait_for_room(bytes).await?);
-        // A release writes the message again, so on a full disk it waits as writers do.
-        let shard = self.core.shards.of(partition);
-        self.core.has_room(shard).then_some(()).ok_or(Unavailable)?;
         let propose = |(release, batch): (Release, Bytes)| {
             shard.propose_with(
                 &Action::from(Change::Release(release)).into(),
@@ -207,11 +219,19 @@ impl Releaser<'_> {
             return Ok(());
         }
         // It came, or was moved, since the last read ahead, or there was no room for one.
-        let is_missing =
-            |key: &&Key| **key == first || **key > self.covered.through || key.1 >= self.covered.end;
-        let wanted: Vec<_> = due.iter().filter(is_missing).copied().collect();
+        let is_missing = |key: &Key| *key > self.covered.through || key.1 >= self.covered.end;
+        // If one was moved, others may have been too, and nothing tells which.
+        let wanted: Vec<_> =
+            due.iter().copied().filter(|key| is_missing(key) || !is_missing(&first)).collect();
         let (log, timing) = (self.with_held(|held| held.log.clone())?, self.topic.config.timing);
-        let (run, _) = log.on_disk(move |log| load(log, &wanted, ROUND_BYTES, timing)).await?;
+        let budget = self.core.stage_budget.clone();
+        let read = move |log: &Log| {
+            budget.read(STAGED_MAX_BYTES + DUE_MAX_BYTES, || load(log, &wanted, ROUND_BYTES, timing))
+        };
+        let Some((run, _, _charge)) = log.on_disk(read).await? else {
+            sleep(LOOK_INTERVAL / 25).await;
+            return Ok(());
+        };
         if run.first().is_none_or(|loaded| loaded.entry.key() != first)
             && self.with_held(|held| held.due.contains(first.0, first.1))?
         {
@@ -222,6 +242,7 @@ impl Releaser<'_> {
             .into());
         }
         self.stage.add(run);
+        self.stage.charge(0);
         Ok(())
     }
 }

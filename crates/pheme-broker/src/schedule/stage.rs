@@ -16,6 +16,33 @@ pub(crate) struct StageBudget {
     bytes: AtomicUsize,
 }
 
+/// What a read has taken, until its stage counts it.
+pub(super) struct Charge(Arc<StageBudget>, usize);
+
+impl StageBudget {
+    /// Reads unless `max_bytes` are held already. A message can be larger than any allowance, so this is what
+    /// bounds memory when many partitions have one. Few reads run at a time.
+    pub(super) fn read<E>(
+        self: Arc<Self>,
+        max_bytes: usize,
+        read: impl FnOnce() -> Result<(Vec<Loaded>, usize), E>,
+    ) -> Result<Option<(Vec<Loaded>, usize, Charge)>, E> {
+        if self.bytes.load(Relaxed) >= max_bytes {
+            return Ok(None);
+        }
+        let (run, count) = read()?;
+        let bytes = run.iter().map(Loaded::bytes).sum();
+        self.bytes.fetch_add(bytes, Relaxed);
+        Ok(Some((run, count, Charge(self, bytes))))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.bytes.fetch_sub(self.1, Relaxed);
+    }
+}
+
 /// Each read gives a run in due order, and the runs are merged as messages are taken.
 pub(super) struct Stage {
     budget: Arc<StageBudget>,
@@ -46,7 +73,7 @@ impl Stage {
         let share_bytes = STAGED_MAX_BYTES / self.budget.stages.load(Relaxed);
         let free_bytes = STAGED_MAX_BYTES.saturating_sub(self.budget.bytes.load(Relaxed));
         let allowance = (share_bytes * 2 / 3).min(free_bytes * 2 / 3).max(STAGED_MIN_BYTES);
-        (self.bytes <= allowance / 2).then_some(allowance)
+        (free_bytes > 0 && self.bytes <= allowance / 2).then_some(allowance)
     }
 
     /// Tells the budget what this stage holds, and how much more it is reading.

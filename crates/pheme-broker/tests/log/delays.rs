@@ -338,3 +338,39 @@ async fn a_message_that_would_expire_before_it_is_due_is_refused() {
         Err(SendError::Publish(PublishError::Timing { reason: TimingError::ExpiresFirst { .. }, .. }))
     ));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_comes_too_late_to_be_held_hears_that_its_first_try_was() {
+    let stream = Stream::create(&open(&TestDisk::new(0)).await, "t", &[]).await;
+    let records = [("brief", &[(DELAY, "5000"), ("pheme-ttl-ms", "7000")][..])];
+    let batch =
+        |id| stream.batch(Compression::None, Some(Producer { id, epoch: 0, base_sequence: 0 }), &records);
+    let (sent, never_sent) = (batch(1), batch(2));
+    stream.send(sent.clone()).await.unwrap();
+    pass_seconds(3).await;
+
+    assert!(stream.send(sent).await.unwrap().held_since.is_some());
+    assert!(matches!(stream.send(never_sent).await, Err(PublishError::Timing { .. })));
+    pass_seconds(3).await;
+    assert_eq!((stream.values().await, stream.held_count().await), (vec!["brief".to_owned()], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_held_messages_have_filled_empties_as_they_are_released() {
+    let disk = TestDisk::new(0);
+    disk.set_capacity(3 << 20);
+    let stream = Stream::create(&open(&disk).await, "t", &[("retention.ms", "1000")]).await;
+    let (value, mut accepted) = ("x".repeat(3000), 0);
+    let batch = |number: i64| {
+        stream.batch(Compression::None, None, &[(&value, &[(DELAY, &(9000 + 300 * number).to_string())])])
+    };
+    while stream.send(batch(accepted)).await != Err(PublishError::DiskFull) {
+        accepted += 1;
+    }
+
+    pass_seconds(400).await;
+
+    assert!(accepted > 500);
+    assert_eq!((stream.bounds().1, stream.held_count().await), (accepted, 0));
+    stream.send(batch(0)).await.unwrap();
+}
