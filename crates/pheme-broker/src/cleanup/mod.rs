@@ -1,7 +1,7 @@
 //! Background work: retention, compaction, forgetting producers, and giving disk back.
 
 mod compaction;
-mod retention;
+pub(crate) mod retention;
 
 use std::collections::HashMap;
 use std::sync::Arc;

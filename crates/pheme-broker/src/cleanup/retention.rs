@@ -15,9 +15,9 @@ const SLACK_MAX: Duration = Duration::from_secs(60);
 
 /// What the last look at a partition found.
 #[derive(Clone, Copy)]
-pub(super) struct Checked {
+pub(crate) struct Checked {
     /// The first offset to keep.
-    pub(super) start: Offset,
+    pub(crate) start: Offset,
     /// When the batch there was appended, if there is one.
     oldest: Option<Timestamp>,
     end: Offset,
@@ -39,7 +39,7 @@ impl Checked {
 }
 
 /// Blocks.
-pub(super) fn check(
+pub(crate) fn check(
     (age, bytes): Policy,
     log: &Log,
     bounds: Bounds,
@@ -48,6 +48,8 @@ pub(super) fn check(
     let appended_bytes = log.appended_bytes();
     let mut start = bounds.start;
     if let Some(limit) = bytes {
+        // A queue or a pin can stop the start inside a batch, and only whole ones are counted.
+        start = log.find(start, |_| true)?.map_or(start, |item| item.span.first().min(start));
         let total_bytes = log.summarise(start..bounds.end)?.map_or(0, |span| span.bytes());
         let mut excess_bytes = total_bytes.saturating_sub(limit);
         let first_kept = log.find(start, |span| {

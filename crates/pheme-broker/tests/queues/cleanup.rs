@@ -65,3 +65,22 @@ async fn a_deleted_topic_takes_its_queues_and_their_deadlines_with_it() {
     pass_seconds(40).await;
     assert_eq!(jobs.counts().await, [1, 0, 0, 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn retention_by_size_goes_on_after_a_queue_has_stopped_it_inside_a_batch() {
+    let jobs = Jobs::create(&open(&TestDisk::new(1)).await, 1, &[("retention.bytes", "1")]).await;
+    let start = async || {
+        pass_seconds(5).await;
+        Stream::of(&jobs.broker, "jobs", 0).bounds().0
+    };
+    jobs.set(Change::default()).await;
+    jobs.add(0..10).await;
+    jobs.settle(&jobs.lease(3).await, Verdict::Acknowledge).await;
+    jobs.add(10..20).await;
+    assert_eq!(start().await, 3);
+    jobs.add(20..30).await;
+    assert_eq!(start().await, 3);
+
+    jobs.queue.delete(None).await.unwrap();
+    assert_eq!(start().await, 20);
+}
