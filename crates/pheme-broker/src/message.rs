@@ -40,6 +40,13 @@ impl Message {
         [&self.key, &self.value].into_iter().flatten().map(Bytes::len).sum::<usize>() + self.headers.len()
     }
 
+    /// A copy that keeps no batch alive.
+    pub(crate) fn detached(&self) -> Self {
+        let copy = |part: &Bytes| Bytes::copy_from_slice(part);
+        let (key, value) = (self.key.as_ref().map(copy), self.value.as_ref().map(copy));
+        Self { key, value, headers: copy(&self.headers), ..*self }
+    }
+
     fn new(item: &Item, record: &Record<'_>, expires: Option<Timestamp>, is_copied: bool) -> Self {
         let own =
             |part: &[u8]| if is_copied { Bytes::copy_from_slice(part) } else { item.bytes.slice_ref(part) };
@@ -90,6 +97,16 @@ impl Core {
         from: Offset,
         take: Take,
     ) -> Result<Page, ReadError> {
+        Ok(self.read_weighed(partition, from, take).await?.0)
+    }
+
+    /// As [`Core::read`], with the most memory that the messages' keys, values and headers keep alive.
+    pub(crate) async fn read_weighed(
+        &self,
+        partition: Partition,
+        from: Offset,
+        take: Take,
+    ) -> Result<(Page, usize), ReadError> {
         /// A read of a few messages should not decrypt megabytes. If they are larger, it comes back short.
         const GUESS_BYTES: usize = 16 << 10;
         let max_bytes = take.max_bytes.min(take.max_messages.saturating_mul(GUESS_BYTES));
@@ -100,9 +117,15 @@ impl Core {
             false => TopicTiming::default(),
         };
         let is_slow = items.iter().any(may_be_slow);
+        let is_shared =
+            |item: &Item| Header::read(&item.bytes).is_ok_and(|it| it.compression == Compression::None);
+        let shared_bytes: usize =
+            items.iter().filter(|item| is_shared(item)).map(|item| item.bytes.len()).sum();
+        let has_copies = !items.iter().all(is_shared);
         let decode = move || decode(&items, from, take, timing, false);
         let (messages, next) = if is_slow { self.elsewhere(decode).await?? } else { decode()? };
-        Ok(Page { bounds, messages, next })
+        let copied_bytes = if has_copies { messages.iter().map(Message::bytes).sum() } else { 0 };
+        Ok((Page { bounds, messages, next }, shared_bytes + copied_bytes))
     }
 }
 

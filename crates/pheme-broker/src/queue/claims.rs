@@ -1,10 +1,12 @@
 //! Leases that a leader has proposed and not yet seen applied. The next lease starts behind them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::sift::Sifted;
 use super::state::{Draw, Queue, Span};
 
 /// Where the calls for one queue meet at a shard's leader.
@@ -16,6 +18,8 @@ pub(crate) struct Desk {
     pub(super) listening: tokio::sync::Mutex<()>,
     /// Held while a lease chooses its messages. It holds the partition to take new ones from first.
     pub(super) choosing: tokio::sync::Mutex<i32>,
+    /// By partition.
+    pub(super) sifted: Mutex<BTreeMap<i32, Sifted>>,
     /// In the order that they were proposed, each with its lease's token.
     claims: Mutex<Vec<(u64, Draw)>>,
 }

@@ -129,6 +129,12 @@ impl Courier<'_> {
         if topic.config.compacts() { Err(unusable(&"is compacted")) } else { Ok(topic) }
     }
 
+    /// Letters wait for whatever a publish would be refused for: a full disk, or too few copies.
+    fn check_room(&self, topic: &Topic, partition: Partition) -> Result<(), QueueError> {
+        let refusal = |error| format!("the dead-letter topic {} takes nothing now: {error}", topic.name);
+        self.broker.core.check_room(topic, partition).map_err(|error| QueueError::Invalid(refusal(error)))
+    }
+
     /// Records a shipment for a lane, unless that must wait for another.
     async fn ship(
         &self,
@@ -137,6 +143,8 @@ impl Courier<'_> {
     ) -> Result<Option<()>, QueueError> {
         let topic = self.destination(topic).await?;
         let destination = topic.partition(partition % topic.partition_count() as i32).ok_or(Unavailable)?;
+        // A shipment that cannot be delivered would be in the way of other queues' letters.
+        self.check_room(&topic, destination)?;
         let destination_shard = destination.shard().into();
         if !self.shard.machine().queues.can_ship((queue, partition), destination_shard) {
             return Ok(None);
@@ -149,8 +157,10 @@ impl Courier<'_> {
     async fn deliver(&self, shipment: &Shipment) -> Result<(), QueueError> {
         let (core, &Shipment { sequence, destination, destination_shard, .. }) =
             (&*self.broker.core, shipment);
-        if !core.cluster.store().has_room() {
-            return Err(QueueError::Invalid("the disk is nearly full".to_owned()));
+        if let Some(topic) = self.broker.topic_by_id(destination.topic_id())
+            && let Some(partition) = topic.partition(destination.index)
+        {
+            self.check_room(&topic, partition)?;
         }
         let (batch, appended, gone) = self.pack(shipment).await?;
         let _room = core.wait_for_room(batch.len()).await?;

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
 
 use super::leader::{Spot, ends, propose, queue_reply};
 use super::limits::LEASE_MAX_READS;
+use super::sift::sift;
 use super::state::{Answer, Draw, Granted, Lease, Order, Queue, Span};
 use super::window::Window;
 use super::{Leased, QueueError, QueueReply, Receipt};
@@ -48,16 +50,22 @@ fn recall(core: &Core, shard: &Shard, once: Option<Once>) -> Option<QueueReply> 
     Some(reply.map_err(QueueError::from).and_then(queue_reply))
 }
 
-pub(super) fn look(core: &Core, spot: &Spot, max: usize, once: Option<Once>) -> Result<Outlook, QueueError> {
-    spot.inspect(core, |shard, queue, _| match recall(core, shard, once) {
-        Some(reply) => reply.map(|_| Outlook::Remembered),
-        None => Ok(Outlook::Ready(count_ready(core, shard, queue, spot, max))),
-    })?
+pub(super) async fn look(
+    core: &Core,
+    spot: &Spot,
+    max: usize,
+    once: Option<Once>,
+) -> Result<Outlook, QueueError> {
+    let (outlook, selects) = spot.inspect(core, |shard, queue, _| match recall(core, shard, once) {
+        Some(reply) => (reply.map(|_| Outlook::Remembered), false),
+        None => (Ok(Outlook::Ready(count_ready(core, shard, queue, spot, max))), queue.selects()),
+    })?;
+    if selects { Ok(Outlook::Ready(Box::pin(sift(core, spot, max)).await?.0)) } else { outlook }
 }
 
 /// Waits until messages are ready, and says how many, up to `max`. It changes nothing, so it can be dropped.
 pub(super) async fn watch(core: &Core, spot: &Spot, max: usize) -> Result<usize, QueueError> {
-    let desk = spot.inspect(core, |_, queue, _| queue.desk.clone())?;
+    let (desk, selects) = spot.inspect(core, |_, queue, _| (queue.desk.clone(), queue.selects()))?;
     let _turn = desk.listening.lock().await;
     loop {
         let (count, is_same_queue, positions) = spot.inspect(core, |shard, queue, _| {
@@ -65,6 +73,8 @@ pub(super) async fn watch(core: &Core, spot: &Spot, max: usize) -> Result<usize,
                 ends(core, shard, spot.first).map(|(partition, end)| (partition, Offset(end))).collect();
             (count_ready(core, shard, queue, spot, max), Arc::ptr_eq(&desk, &queue.desk), positions)
         })?;
+        let (count, record_at) =
+            if selects && count > 0 { Box::pin(sift(core, spot, max)).await? } else { (count, None) };
         if count > 0 || !is_same_queue {
             return Ok(count);
         }
@@ -72,19 +82,22 @@ pub(super) async fn watch(core: &Core, spot: &Spot, max: usize) -> Result<usize,
             biased;
             () = desk.news.notified() => {}
             () = core.wait_for_records(&positions) => {}
+            () = sleep_until(record_at.unwrap_or_else(Instant::now)), if record_at.is_some() => {}
         }
     }
 }
 
 /// What a partition has to offer.
-struct Prospect {
-    partition: Partition,
+pub(super) struct Prospect {
+    pub(super) partition: Partition,
     /// Each with the queue's own copy of it, if that has one.
-    retries: Vec<(i64, Option<Bytes>)>,
-    fresh: Span,
+    pub(super) retries: Vec<(i64, Option<Bytes>)>,
+    pub(super) fresh: Span,
+    /// Those of `fresh` before this are known not to be for the queue.
+    pub(super) unsifted: i64,
 }
 
-fn prospects(
+pub(super) fn prospects(
     core: &Core,
     shard: &Shard,
     queue: &Queue,
@@ -96,7 +109,9 @@ fn prospects(
         max_retries -= retries.len();
         let retries =
             retries.into_iter().map(|offset| (offset, queue.body(partition.index(), offset))).collect();
-        Prospect { partition, retries, fresh: Span { start: queue.unclaimed_from(partition.index()), end } }
+        let start = queue.unclaimed_from(partition.index());
+        let unsifted = queue.unsifted_from(partition.index(), start);
+        Prospect { partition, retries, fresh: Span { start, end }, unsifted }
     };
     let has_any = |prospect: &Prospect| !prospect.retries.is_empty() || prospect.fresh.count() > 0;
     ends(core, shard, spot.first).map(prospect).filter(has_any).collect()
@@ -106,6 +121,7 @@ fn prospects(
 struct Basket<'a> {
     core: &'a Core,
     queue: u64,
+    key_filter: Option<Arc<str>>,
     want: Want,
     draws: Vec<Draw>,
     /// In the order of `draws`.
@@ -155,11 +171,14 @@ impl Basket<'_> {
     }
 
     /// Returns whether the partition's turn goes on, which it does until it would need another read.
-    async fn add_fresh(&mut self, &Prospect { partition, fresh, .. }: &Prospect) -> Result<bool, QueueError> {
+    async fn add_fresh(
+        &mut self,
+        &Prospect { partition, fresh, unsifted, .. }: &Prospect,
+    ) -> Result<bool, QueueError> {
         let (core, id) = (self.core, (partition, self.queue, false));
-        let mut window = core.queues.read_ahead.take(id);
-        let was_covered = window.covers(fresh.start);
-        let (mut next, mut taken, mut reads) = (fresh.start, Vec::new(), 0);
+        let mut window = core.queues.read_ahead.take(id).selecting(self.key_filter.clone());
+        let was_covered = window.covers(unsifted);
+        let (mut next, mut taken, mut reads) = (unsifted, Vec::new(), 0);
         while next < fresh.end && !self.is_full() {
             if !window.covers(next) {
                 (reads, self.reads) = (reads + 1, self.reads + 1);
@@ -208,16 +227,23 @@ impl Basket<'_> {
 pub(super) async fn draw(core: &Core, spot: &Spot, want: Want) -> Result<Vec<Leased>, QueueError> {
     let desk = spot.inspect(core, |_, queue, _| queue.desk.clone())?;
     let mut turn = desk.choosing.lock().await;
-    let (queue, term, recalled, prospects, has_room) = spot.inspect(core, |shard, queue, term| {
-        let prospects = prospects(core, shard, queue, spot, want.max_messages);
-        (queue.number, term, recall(core, shard, want.once), prospects, shard.queues.has_room(queue))
-    })?;
+    let ((queue, key_filter), term, recalled, prospects, has_room) =
+        spot.inspect(core, |shard, queue, term| {
+            let prospects = prospects(core, shard, queue, spot, want.max_messages);
+            (
+                (queue.number, queue.key_filter()),
+                term,
+                recall(core, shard, want.once),
+                prospects,
+                shard.queues.has_room(queue),
+            )
+        })?;
     if let Some(reply) = recalled {
         drop(turn);
         return read_again(core, spot, granted(reply)?).await;
     }
     let mut basket =
-        Basket { core, queue, want, draws: Vec::new(), messages: Vec::new(), bytes: 0, reads: 0 };
+        Basket { core, queue, key_filter, want, draws: Vec::new(), messages: Vec::new(), bytes: 0, reads: 0 };
     basket.fill(&prospects, has_room, &mut turn).await?;
     let Basket { draws, messages, .. } = basket;
     if draws.is_empty() {

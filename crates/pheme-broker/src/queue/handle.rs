@@ -11,7 +11,7 @@ use super::error::require;
 use super::leader::{Question, Spot, at_leader, ends, firsts, inspect, order};
 use super::limits::{ANNOUNCEMENT_WAIT, NAME_MAX_BYTES};
 use super::state::{Answer, Define, Order, Queue};
-use super::{Change, DeadLetterTopic, QueueError, Settings, courier};
+use super::{Change, DeadLetterTopic, QueueError, Settings, courier, private};
 use crate::broker::Core;
 use crate::{Broker, Once, OnceError, Partition, Topic, check_topic_name};
 
@@ -94,8 +94,11 @@ pub(super) fn statuses(
                 counts,
             }
         };
-        let queues = shard.queues.of_topic(first.topic_id());
-        Ok(queues.filter(|queue| name.is_none_or(|name| name == queue.definition.name)).map(status).collect())
+        let is_meant = |queue: &&Queue| match name {
+            Some(name) => name == queue.definition.name,
+            None => private::number_of(&queue.definition.name).is_none(),
+        };
+        Ok(shard.queues.of_topic(first.topic_id()).filter(is_meant).map(status).collect())
     })
 }
 
@@ -124,7 +127,7 @@ impl WorkQueue {
         firsts(self.core(), &self.topic).map(|first| Spot { first, name: self.name.clone() }).collect()
     }
 
-    fn home(&self) -> Spot {
+    pub(super) fn home(&self) -> Spot {
         self.spots().swap_remove(0)
     }
 
@@ -170,7 +173,7 @@ impl WorkQueue {
             self.check_dead_letter_topic(topic)?;
         }
         let home = self.home();
-        let define = Define { address: home.address(), change, only_if_new };
+        let define = Define { address: home.address(), change, only_if_new, selection: None };
         match order(self.core(), home.first, Order::Define(define), once).await? {
             Answer::Defined(settings) => Ok(settings),
             _ => Err(OnceError::Mismatch.into()),
@@ -198,7 +201,7 @@ impl WorkQueue {
         }
     }
 
-    async fn announce(&self) -> Result<(), QueueError> {
+    pub(super) async fn announce(&self) -> Result<(), QueueError> {
         let (core, home) = (self.core(), self.home().first);
         at_leader(core, home, courier::announce(core, home), || Question::Announce(home)).await
     }

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::draw::{self, Want};
 use super::limits::ASK_AGAIN_AFTER;
 use super::state::{Address, Order, Queue};
-use super::{QueueCommand, QueueError, QueueReply, courier, dead, handle};
+use super::{QueueCommand, QueueError, QueueReply, courier, dead, handle, private};
 use crate::broker::Core;
 use crate::group::Groups;
 use crate::limits::REMOTE_WAIT_MAX;
@@ -130,11 +130,12 @@ pub(crate) enum Question {
     Statuses(Partition, Option<String>),
     Announce(Partition),
     Find(Spot, dead::Search),
+    Bound(Partition, private::Lag),
 }
 
 pub(crate) async fn answer(core: &Arc<Core>, _: &Groups, question: Question) -> Option<Bytes> {
     match question {
-        Question::Look(spot, max, once) => encode(&draw::look(core, &spot, max, once)),
+        Question::Look(spot, max, once) => encode(&draw::look(core, &spot, max, once).await),
         // The bound is what frees a wait whose asker has gone away.
         Question::Watch(spot, max) => {
             encode(&timeout(REMOTE_WAIT_MAX, draw::watch(core, &spot, max)).await.unwrap_or(Ok(0)))
@@ -143,6 +144,7 @@ pub(crate) async fn answer(core: &Arc<Core>, _: &Groups, question: Question) -> 
         Question::Statuses(first, name) => encode(&handle::statuses(core, first, name.as_deref())),
         Question::Announce(home) => encode(&courier::announce(core, home).await),
         Question::Find(spot, search) => encode(&dead::find(core, &spot, &search)),
+        Question::Bound(first, lag) => encode(&private::bound(core, first, lag).await),
     }
 }
 

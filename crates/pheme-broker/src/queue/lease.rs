@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, FutureExt, join_all};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::draw::{self, Outlook, Want};
@@ -18,7 +19,7 @@ use super::limits::{
     LAST_STRAGGLER_WAIT, SKIPPING_MAX, STRAGGLER_WAIT, WAIT_MAX,
 };
 use super::settings::check_lease;
-use super::{Change, QueueError, Receipt, WorkQueue};
+use super::{Change, QueueError, Receipt, Verdict, WorkQueue};
 use crate::{Message, Once, Timestamp, Unavailable};
 
 /// What a worker asks for.
@@ -82,8 +83,8 @@ impl WorkQueue {
         self.lease_unless(request, once, std::future::pending()).await
     }
 
-    /// As [`WorkQueue::lease`], but it waits no longer once `stop` has ended. Dropping either call instead
-    /// may, rarely, leave messages leased to nobody until they lapse.
+    /// As [`WorkQueue::lease`], but it waits no longer once `stop` has ended. If either call is dropped
+    /// instead, what it leased is released, unless it has a `once` with which a repeat can claim that.
     pub async fn lease_unless(
         &self,
         request: &LeaseRequest,
@@ -149,6 +150,12 @@ impl WorkQueue {
             survey = call.survey(Instant::now() >= deadline).await;
         }
     }
+
+    /// Waits until a lease may have something to do. It changes nothing, so it can be dropped.
+    pub async fn wait_for_work(&self) {
+        let call = Call { queue: self, request: &LeaseRequest::default(), once: None, spots: self.spots() };
+        while call.wait(Instant::now() + WAIT_MAX).await.flatten().is_none() {}
+    }
 }
 
 /// An error that waiting will not mend. A shard may not have heard of a new queue yet, so that is one only if
@@ -161,6 +168,31 @@ fn lasting_error(survey: &Survey) -> Option<QueueError> {
         _ => true,
     };
     survey.iter().filter_map(|outlook| outlook.as_ref().err()).find(is_lasting).cloned()
+}
+
+/// What each shard that was asked to lease answered.
+type Drawn = Vec<Result<Vec<Leased>, QueueError>>;
+
+/// Draws that are under way. If their caller goes, they are seen to their end and their messages released.
+struct Drawing<'a> {
+    queue: &'a WorkQueue,
+    draws: Option<BoxFuture<'static, Drawn>>,
+}
+
+impl Drop for Drawing<'_> {
+    fn drop(&mut self) {
+        let Some((draws, runtime)) =
+            self.draws.take().and_then(|draws| Some((draws, Handle::try_current().ok()?)))
+        else {
+            return;
+        };
+        let queue = self.queue.clone();
+        runtime.spawn(async move {
+            let receipts = draws.await.into_iter().flatten().flatten().map(|leased| leased.receipt).collect();
+            // If this fails, they lapse.
+            let _ = queue.settle(receipts, Verdict::Release, None).await;
+        });
+    }
 }
 
 struct Call<'a> {
@@ -180,7 +212,7 @@ impl Call<'_> {
         let (core, max) = (self.queue.core(), self.request.max_messages);
         let look = async |index: usize| {
             let (spot, once) = (&self.spots[index], self.once_at(&self.spots[index]));
-            let here = async { draw::look(core, spot, max, once) };
+            let here = draw::look(core, spot, max, once);
             (index, at_leader(core, spot.first, here, || Question::Look(spot.clone(), max, once)).await)
         };
         let mut looks: FuturesUnordered<_> = (0..self.spots.len()).map(look).collect();
@@ -233,20 +265,27 @@ impl Call<'_> {
         timeout_at(deadline, watches.next()).await.ok()?
     }
 
-    async fn draw(&self, shares: &[(usize, usize)]) -> Vec<Result<Vec<Leased>, QueueError>> {
-        let core = self.queue.core();
+    async fn draw(&self, shares: &[(usize, usize)]) -> Drawn {
         let total: usize = shares.iter().map(|(_, count)| count).sum();
         let draw = |&(index, max_messages): &(usize, usize)| {
-            let spot = &self.spots[index];
+            let (core, spot) = (self.queue.broker.core.clone(), self.spots[index].clone());
             let max_bytes =
                 (self.request.max_bytes as u64 * max_messages as u64).div_ceil(total as u64) as usize;
             let want =
-                Want { max_messages, max_bytes, lease_ms: self.request.lease_ms, once: self.once_at(spot) };
-            at_leader(core, spot.first, draw::draw(core, spot, want), move || {
-                Question::Draw(spot.clone(), want)
-            })
+                Want { max_messages, max_bytes, lease_ms: self.request.lease_ms, once: self.once_at(&spot) };
+            async move {
+                let question = || Question::Draw(spot.clone(), want);
+                at_leader(&core, spot.first, draw::draw(&core, &spot, want), question).await
+            }
         };
-        join_all(shares.iter().map(draw)).await
+        let draws = join_all(shares.iter().map(draw));
+        if self.once.is_some() {
+            return draws.await;
+        }
+        let mut drawing = Drawing { queue: self.queue, draws: None };
+        let drawn = drawing.draws.insert(draws.boxed()).await;
+        drawing.draws = None;
+        drawn
     }
 
     /// The messages that this call got the first time.

@@ -52,6 +52,9 @@ pub(super) const READ_AHEAD_MAX_BYTES: usize = 32 << 20;
 /// The reads that one lease makes in search of a live message before it records how far it got.
 pub(super) const LEASE_MAX_READS: usize = 32;
 
+/// How long a queue's leader alone knows that it has passed over messages, which hold back retention meanwhile.
+pub(super) const SIFTED_RECORD_AFTER: Duration = Duration::from_secs(5);
+
 /// The deadlines that one command deals with, so that a burst of them stalls nothing else.
 pub(super) const TICK_MAX_RUNS: usize = 4096;
 

@@ -16,11 +16,14 @@ const TEXT_BYTES: usize = BYTES / 3 * 4;
 const FORMAT: u8 = 1;
 
 /// One lease of one message. It is worth nothing in another queue, or once that lease has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, prost::Message, Serialize, Deserialize)]
 pub struct Receipt {
+    #[prost(int32, tag = 1)]
     pub(super) partition: i32,
     /// Drawn at random for each call that leases.
+    #[prost(fixed64, tag = 2)]
     pub(super) token: u64,
+    #[prost(int64, tag = 3)]
     pub(super) offset: i64,
 }
 

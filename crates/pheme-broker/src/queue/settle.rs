@@ -22,6 +22,10 @@ pub enum Verdict<'a> {
         /// The time from now, if not the queue's own.
         lease_ms: Option<u64>,
     },
+    /// It has them for good. The leases never lapse, and only an acknowledgement ends them.
+    Keep,
+    /// It has not begun on them. They are ready again at once, and the attempt does not count.
+    Release,
     /// This attempt has failed.
     Return {
         /// The pause before the next, if not the queue's back-off.
@@ -38,6 +42,8 @@ impl Verdict<'_> {
             Self::Extend { lease_ms } => {
                 check_lease(lease_ms).map(|()| (Some(Unfinished::Extend(())), lease_ms))
             }
+            Self::Keep => Ok((Some(Unfinished::Extend(())), Some(u64::MAX))),
+            Self::Release => Ok((Some(Unfinished::Release(())), None)),
             Self::Return { delay_ms, reason } => {
                 check_delay("delay_ms", delay_ms)?;
                 let reason = reason.unwrap_or("returned");

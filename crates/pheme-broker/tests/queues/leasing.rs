@@ -184,3 +184,28 @@ async fn a_topic_of_many_partitions_has_room_for_few_queues() {
     }
     assert_eq!(jobs.queue.lease(&asking(1, 0), None).await.unwrap_err(), QueueError::TooManyQueues);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_dropped_before_its_answer_uses_no_attempt() {
+    let jobs = jobs(4).await;
+    jobs.set(Change::default()).await;
+    jobs.add(0..8).await;
+    assert!(futures_util::FutureExt::now_or_never(jobs.lease(8)).is_none());
+    pass_seconds(1).await;
+
+    assert_eq!(Vec::from_iter(jobs.lease(8).await.iter().map(|leased| leased.attempt)), [1; 8]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kept_lease_ends_only_with_an_acknowledgement() {
+    let jobs = jobs(1).await;
+    jobs.add(0..1).await;
+    let leased = jobs.lease(1).await;
+    for verdict in [Verdict::Keep, Verdict::Extend { lease_ms: Some(1) }, Verdict::Release, FAIL] {
+        assert_eq!(jobs.settle(&leased, verdict).await, 0);
+        pass_seconds(60).await;
+        assert_eq!(jobs.counts().await, [0, 1, 0, 0]);
+    }
+    jobs.settle(&leased, Verdict::Acknowledge).await;
+    assert_eq!(jobs.counts().await, [0; 4]);
+}

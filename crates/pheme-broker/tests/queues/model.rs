@@ -95,7 +95,13 @@ impl History {
         let chosen: Vec<_> = self.leases.iter().filter(|_| self.random.u8(..3) == 0).cloned().collect();
         let delay_ms = self.random.choice([None, Some(0), Some(450)]).unwrap();
         let returning = Verdict::Return { delay_ms, reason: None };
-        let verdicts = [Verdict::Acknowledge, Verdict::Extend { lease_ms: None }, returning, returning];
+        let verdicts = [
+            Verdict::Acknowledge,
+            Verdict::Extend { lease_ms: None },
+            Verdict::Release,
+            returning,
+            returning,
+        ];
         let (verdict, now) = (self.random.choice(verdicts).unwrap(), self.now());
         let lost = self.jobs.queue.settle(receipts(&chosen), verdict, None).await.unwrap();
         for leased in chosen {
@@ -106,6 +112,8 @@ impl History {
                 _ if !holds => {}
                 Verdict::Acknowledge => job.stage = Stage::Done,
                 Verdict::Extend { .. } => job.stage = Stage::Leased(leased.receipt, now + LEASE_MS),
+                Verdict::Release => (job.stage, job.attempts) = (Stage::Ready, job.attempts - 1),
+                Verdict::Keep => unreachable!("it is not among the verdicts"),
                 Verdict::Return { .. } => job.fail(now, delay_ms.map(|ms| ms as i64)),
             }
         }

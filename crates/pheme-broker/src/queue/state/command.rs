@@ -10,7 +10,7 @@ use crate::shard::Target;
 
 #[derive(prost::Message)]
 pub(crate) struct QueueCommand {
-    #[prost(oneof = "Order", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
+    #[prost(oneof = "Order", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub(crate) order: Option<Order>,
 }
 
@@ -44,6 +44,8 @@ pub(crate) enum Order {
     Shipped(Shipped),
     #[prost(message, tag = 11)]
     Revive(Revive),
+    #[prost(message, tag = 12)]
+    Shed(Shed),
 }
 
 pub(crate) type QueueReply = Result<Answer, QueueError>;
@@ -83,6 +85,28 @@ pub(crate) struct Define {
     /// Whether a queue that exists is left as it is.
     #[prost(bool, tag = 3)]
     pub(crate) only_if_new: bool,
+    #[prost(message, optional, tag = 4)]
+    pub(crate) selection: Option<Selection>,
+}
+
+/// Which of a topic's messages a private queue is for.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Selection {
+    /// The MQTT filter that their keys match.
+    #[prost(string, tag = 1)]
+    pub key_filter: String,
+    /// The first offset in each partition.
+    #[prost(int64, repeated, tag = 2)]
+    pub starts: Vec<i64>,
+}
+
+/// Has a topic's private queues give up the messages of one partition before an offset.
+#[derive(prost::Message)]
+pub(crate) struct Shed {
+    #[prost(message, required, tag = 1)]
+    pub(crate) target: Target,
+    #[prost(int64, tag = 2)]
+    pub(crate) before: i64,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
@@ -96,6 +120,8 @@ pub(crate) struct Definition {
     pub(crate) settings: Settings,
     #[prost(bool, tag = 4)]
     pub(crate) starts_at_end: bool,
+    #[prost(message, optional, tag = 5)]
+    pub(crate) selection: Option<Selection>,
 }
 
 /// All of a topic's queues. Each version stands alone, so one that is late or repeated does no harm.
@@ -207,7 +233,7 @@ pub(crate) struct Settle {
     #[prost(message, repeated, tag = 2)]
     pub(crate) held: Vec<Held>,
     /// Without one, the messages are finished.
-    #[prost(oneof = "Unfinished", tags = "3, 4")]
+    #[prost(oneof = "Unfinished", tags = "3, 4, 6")]
     pub(crate) unfinished: Option<Unfinished>,
     /// The new lease or the delay, if not the queue's own.
     #[prost(uint64, optional, tag = 5)]
@@ -221,6 +247,8 @@ pub(crate) enum Unfinished {
     /// With the reason.
     #[prost(string, tag = 4)]
     Return(String),
+    #[prost(message, tag = 6)]
+    Release(()),
 }
 
 /// Dead messages of one partition on their way to a dead-letter topic.

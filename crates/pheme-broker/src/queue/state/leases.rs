@@ -5,8 +5,8 @@ use std::sync::Arc;
 use pheme_delay::Millis;
 
 use super::{
-    Answer, Failure, Grant, Granted, Held, Lane, Lease, Queue, QueueStore, Run, Settle, Span, Stage, Tally,
-    Unfinished,
+    Answer, Failure, Grant, Granted, Held, Lease, Queue, QueueReply, QueueStore, Run, Settle, Shed, Span,
+    Stage, Tally, Unfinished,
 };
 use crate::queue::limits::{HISTORY_MAX_FAILURES, TICK_MAX_RUNS, UNFINISHED_MAX_BYTES};
 use crate::queue::{QueueError, Settings};
@@ -22,8 +22,7 @@ impl QueueStore {
         let (token, mut grants) = (lease.token, Vec::new());
         for draw in lease.draws {
             let partition = draw.partition;
-            let unopened = || Arc::new(Lane::new((lease.queue, partition), 0));
-            let lane = Arc::make_mut(queue.lanes.entry(partition).or_insert_with(unopened));
+            let lane = queue.open_lane(partition);
             let is_ready = |stage| stage == Stage::Ready;
             draw.gone.into_iter().for_each(|span| drop(lane.cut(span, is_ready, tally)));
             let mut runs: Vec<_> =
@@ -58,6 +57,14 @@ impl QueueStore {
                 start = run.span.end;
                 match &settle.unfinished {
                     None => {}
+                    // A verdict that was sent before the one to keep it may arrive after.
+                    Some(_) if matches!(run.stage, Stage::Leased { until: i64::MAX, .. }) => {
+                        lane.put(run, tally)
+                    }
+                    Some(Unfinished::Release(())) => {
+                        lane.put(Run { stage: Stage::Ready, attempts: run.attempts - 1, ..run }, tally);
+                        desk.news.notify_one();
+                    }
                     Some(Unfinished::Extend(())) => {
                         let until = now.saturating_add_unsigned(settle.time_ms.unwrap_or(settings.lease_ms));
                         lane.put(Run { stage: Stage::Leased { token: held.token, until }, ..run }, tally);
@@ -72,6 +79,17 @@ impl QueueStore {
         }
         lost.retain(|held| held.span.count() > 0);
         Ok(lost)
+    }
+
+    pub(super) fn shed(&mut self, &Shed { target, before }: &Shed) -> QueueReply {
+        let numbers: Vec<_> = self.private(target.topic_id()).map(|(_, queue)| queue.number).collect();
+        for number in numbers {
+            let (queue, tally) = self.queue_mut(number)?;
+            let lane = queue.open_lane(target.index);
+            lane.cut(Span { start: 0, end: before }, |_| true, tally);
+            lane.next = lane.next.max(before);
+        }
+        Ok(Answer::Done)
     }
 
     pub(super) fn tick(&mut self, now: i64) -> Answer {

@@ -14,13 +14,13 @@ use bytes::Bytes;
 use pheme_cluster::Step;
 use tokio::sync::Notify;
 
-pub use self::command::Position;
 pub(crate) use self::command::*;
+pub use self::command::{Position, Selection};
 pub(crate) use self::lane::{Failure, Lane, LaneId, Letter, Run, Stage, Tally};
 pub(crate) use self::saved::QueueSnapshot;
 use super::claims::Desk;
 use super::limits::{QUEUE_MAX_UNFINISHED, UNFINISHED_MAX_BYTES};
-use super::{Counts, QueueError};
+use super::{Counts, QueueError, private};
 use crate::shard::Shard;
 use crate::{Offset, TopicId};
 
@@ -43,6 +43,20 @@ impl Queue {
         self.lanes.get(&partition).map_or(0, |lane| lane.next)
     }
 
+    /// The first offset of a partition that it has not finished with.
+    pub(crate) fn first_owed(&self, partition: i32) -> i64 {
+        self.lanes.get(&partition).map_or(0, |lane| lane.first_owed())
+    }
+
+    /// Whether it is for only some of the topic's messages.
+    pub(crate) fn selects(&self) -> bool {
+        self.definition.selection.is_some()
+    }
+
+    pub(crate) fn key_filter(&self) -> Option<Arc<str>> {
+        self.definition.selection.as_ref().map(|selection| selection.key_filter.as_str().into())
+    }
+
     /// The queue's own copy of a message, if it has one.
     pub(crate) fn body(&self, partition: i32, offset: i64) -> Option<Bytes> {
         self.lanes.get(&partition)?.run_at(offset)?.body.clone()
@@ -51,6 +65,12 @@ impl Queue {
     /// The messages in runs.
     pub(crate) fn unfinished(&self) -> Counts {
         self.lanes.values().map(|lane| lane.counts).sum()
+    }
+
+    /// A partition's lane, which is made if the queue has none there yet.
+    fn open_lane(&mut self, partition: i32) -> &mut Lane {
+        let unopened = || Arc::new(Lane::new((self.number, partition), 0));
+        Arc::make_mut(self.lanes.entry(partition).or_insert_with(unopened))
     }
 
     fn lane_mut(&mut self, partition: i32) -> Option<&mut Lane> {
@@ -97,6 +117,11 @@ impl QueueStore {
         numbers.map(|number| &*self.queues[number])
     }
 
+    /// A topic's private queues, each with the number that its maker gave it.
+    pub(crate) fn private(&self, topic: TopicId) -> impl Iterator<Item = (u64, &Queue)> {
+        self.of_topic(topic).filter_map(|queue| Some((private::number_of(&queue.definition.name)?, queue)))
+    }
+
     pub(crate) fn named(&self, topic: TopicId, name: &str) -> Result<&Queue, QueueError> {
         let number = self.rosters.get(&topic).and_then(|roster| roster.numbers.get(name));
         self.numbered(*number.ok_or(QueueError::UnknownQueue)?)
@@ -123,8 +148,7 @@ impl QueueStore {
 
     /// The first offset of a partition that some queue has not finished with.
     pub(crate) fn first_owed(&self, topic: TopicId, partition: i32) -> Option<Offset> {
-        let first_owed = |queue: &Queue| queue.lanes.get(&partition).map_or(0, |lane| lane.first_owed());
-        self.of_topic(topic).map(first_owed).min().map(Offset)
+        self.of_topic(topic).map(|queue| queue.first_owed(partition)).min().map(Offset)
     }
 }
 
@@ -145,6 +169,7 @@ impl Shard {
             Order::Deliver(deliver) => Ok(self.deliver_letters(step, deliver, body)),
             Order::Shipped(shipped) => Ok(self.queues.note_shipped(shipped)),
             Order::Revive(revive) => self.revive(revive),
+            Order::Shed(shed) => self.queues.shed(&shed),
         };
         let QueueStore { tally, alarms, .. } = &self.queues;
         if tally.deadlines.next_due().is_some_and(|next| first_deadline.is_none_or(|first| next < first)) {

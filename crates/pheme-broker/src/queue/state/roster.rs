@@ -43,8 +43,10 @@ impl QueueStore {
         self.last_number += 1;
         let number = self.last_number;
         let lane = |&(partition, bounds): &(i32, Bounds)| {
-            let next = if definition.starts_at_end { bounds.end } else { bounds.start };
-            (partition, Arc::new(Lane::new((number, partition), next.0)))
+            let chosen =
+                definition.selection.as_ref().and_then(|it| it.starts.get(partition as usize).copied());
+            let next = if definition.starts_at_end { bounds.end.0 } else { chosen.unwrap_or(0) };
+            (partition, Arc::new(Lane::new((number, partition), next.clamp(bounds.start.0, bounds.end.0))))
         };
         let lanes = written.iter().map(lane).collect();
         self.enrol(Queue { number, topic, definition, lanes, desk: Arc::default() });
@@ -89,7 +91,8 @@ impl Shard {
         }
     }
 
-    pub(super) fn define_queue(&mut self, Define { address, change, only_if_new }: Define) -> QueueReply {
+    pub(super) fn define_queue(&mut self, define: Define) -> QueueReply {
+        let Define { address, change, only_if_new, selection } = define;
         let topic = address.target.topic_id();
         let partitions = self.topic(topic).ok_or(QueueError::UnknownTopic)?.partition_count() as usize;
         if let Ok(number) = self.queues.number_at(&address) {
@@ -103,18 +106,20 @@ impl Shard {
             }
             return Ok(Answer::Defined(settings));
         }
-        let count = self.queues.rosters.get(&topic).map_or(0, |roster| roster.numbers.len()) + 1;
-        if count > TOPIC_MAX_QUEUES
+        // Private queues are bounded by their maker.
+        let count = self.queues.of_topic(topic).filter(|queue| !queue.selects()).count() + 1;
+        let is_full = count > TOPIC_MAX_QUEUES
             || count * partitions > TOPIC_MAX_LANES
-            || self.queues.queues.len() >= SHARD_MAX_QUEUES
-        {
+            || self.queues.queues.len() >= SHARD_MAX_QUEUES;
+        if is_full && selection.is_none() {
             return Err(QueueError::TooManyQueues);
         }
         let written = self.written(&address.target)?;
         self.revise(topic);
         let (since, starts_at_end) = (self.queues.version(topic), change.starts_at_end);
         let settings = Settings::initial(&change).with(change);
-        let definition = Definition { name: address.name, since, settings: settings.clone(), starts_at_end };
+        let definition =
+            Definition { name: address.name, since, settings: settings.clone(), starts_at_end, selection };
         self.queues.add(topic, definition, &written);
         Ok(Answer::Defined(settings))
     }
