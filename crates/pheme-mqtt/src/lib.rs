@@ -7,6 +7,7 @@
 //!   their backlogs, and the retained messages.
 //! - `keeper` runs where that shard is led. It follows the mapped partitions, copies out what must outlive
 //!   their retention, and fires timers and wills.
+//! - `shared` serves shared subscriptions, from the broker's work queues.
 
 mod connection;
 mod hub;
@@ -17,6 +18,7 @@ mod metrics;
 mod packet;
 mod record;
 mod server;
+mod shared;
 mod state;
 mod trie;
 

@@ -80,6 +80,31 @@ pub(crate) const RETAINED_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// The wills and QoS 2 messages that are carried to their topics at one time.
 pub(crate) const OUTBOX_ROUND: usize = 256;
 
+// Shared subscriptions.
+
+/// The groups of all accounts. Each looks through all the messages of the topics that it reads.
+pub const MAX_GROUPS: usize = 4096;
+/// The groups that one client is a member of.
+pub const SESSION_MAX_GROUPS: usize = 256;
+/// A group loses the messages that are further than this from their partition's end.
+pub const SHARED_BACKLOG_MAX_BYTES: u64 = 4 << 30;
+/// It also loses those that are older than this.
+pub const SHARED_BACKLOG_MAX_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+/// How soon what a member holds goes to another if its node dies. It outlasts [`NODE_LEASE`].
+pub const SHARED_LEASE: Duration = Duration::from_secs(15);
+
+/// How often a member's leases are extended. A message that it has had no room for that long goes back.
+pub(crate) const EXTEND_INTERVAL: Duration = Duration::from_secs(2);
+/// The most that is leased for a group at one time.
+pub(crate) const DEAL_MAX_MESSAGES: usize = 4096;
+pub(crate) const DEAL_MAX_BYTES: usize = MIB;
+/// How long the keeper holds a member's request for messages.
+pub(crate) const ASK_WAIT: Duration = Duration::from_secs(30);
+/// How long the answer is still awaited once the subscription has ended.
+pub(crate) const ASK_GRACE: Duration = Duration::from_secs(2);
+/// How often groups' backlogs are compared with their bounds.
+pub(crate) const SHARED_SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
 // Nodes.
 
 /// How often the keeper asks each node that has clients whether it still does.

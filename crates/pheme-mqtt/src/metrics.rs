@@ -11,6 +11,7 @@ pub(crate) struct Metrics {
     pub(crate) sent: Counter,
     pub(crate) refusals: Counter,
     pub(crate) sessions_dropped: Counter,
+    pub(crate) shared_backlogs_dropped: Counter,
 }
 
 impl Metrics {
@@ -26,5 +27,7 @@ impl Metrics {
         );
         let help = "Clients that lost their state because their backlog passed its bound";
         registry.register("sessions_dropped", help, self.sessions_dropped.clone());
+        let help = "Times that a shared subscription lost backlog, past its bound or with its route";
+        registry.register("shared_backlogs_dropped", help, self.shared_backlogs_dropped.clone());
     }
 }

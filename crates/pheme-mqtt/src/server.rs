@@ -27,6 +27,8 @@ pub struct MqttOptions {
     pub max_keep_alive_seconds: Option<u16>,
     /// Subscriptions with exactly these filters are refused.
     pub refused_filters: Vec<String>,
+    /// In place of [`SHARED_BACKLOG_MAX_BYTES`](crate::limits::SHARED_BACKLOG_MAX_BYTES).
+    pub shared_backlog_max_bytes: Option<u64>,
 }
 
 /// MQTT on one node. Clones share it, and dropping the last stops its background work.

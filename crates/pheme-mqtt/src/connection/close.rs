@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 
+use futures_util::future::OptionFuture;
 use pheme_net::Peer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
@@ -38,7 +39,8 @@ impl Client {
         let progress = self.is_persistent.then(|| self.outbound.progress(true));
         let (seat, leave) = (self.seat, Leave { progress, keeps_will, expiry_seconds });
         let farewell = async move { drop(timeout(FAREWELL_TIMEOUT, socket.finish()).await) };
-        tokio::join!(farewell, async move { self::leave(&seat, leave).await });
+        let member = OptionFuture::from(self.outbound.member.map(|member| member.see_out()));
+        tokio::join!(farewell, member, async move { self::leave(&seat, leave).await });
     }
 }
 

@@ -37,6 +37,10 @@ impl Flights {
         self.sent < self.window
     }
 
+    pub(super) fn room(&self) -> usize {
+        self.window.saturating_sub(self.sent)
+    }
+
     /// Those of an earlier connection that have yet to be sent again.
     pub(super) fn unsent(&mut self) -> impl Iterator<Item = &mut Flight> {
         self.all.range_mut(self.sent..)
@@ -79,13 +83,14 @@ impl Flights {
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, index: usize) {
-        let Some(flight) = self.all.remove(index) else { return };
+    pub(super) fn remove(&mut self, index: usize) -> Option<Flight> {
+        let flight = self.all.remove(index)?;
         self.toggle(flight.packet_id);
         self.sent -= usize::from(index < self.sent);
         if self.all.is_empty() {
             (self.all, self.ids_in_use) = (VecDeque::new(), None);
         }
+        Some(flight)
     }
 
     fn toggle(&mut self, packet_id: u32) {

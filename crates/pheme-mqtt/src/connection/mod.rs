@@ -6,6 +6,7 @@ mod flights;
 mod greet;
 mod inbound;
 mod outbound;
+mod sharing;
 mod socket;
 mod subscribing;
 
@@ -182,6 +183,11 @@ impl Client {
                 Ok(false) => {}
                 Err(end) => return end,
             }
+            if self.outbound.member.is_some()
+                && let Err(fault) = Box::pin(self.serve_groups(&mut socket.output)).await
+            {
+                return fault.into();
+            }
             self.pump(&mut socket.output);
             let is_fetching = socket.output.bytes.len() < WRITE_BYTES && self.needs_fetch();
             if is_fetching {
@@ -211,7 +217,12 @@ impl Client {
                 }
                 let has_mail =
                     self.seat.has_mail() && self.can_collect() && socket.output.bytes.len() < WRITE_BYTES;
-                if is_busy || is_fetching || has_mail { Poll::Ready(Ok(())) } else { Poll::Pending }
+                let has_share = self.has_group_news(task, &socket.output);
+                if is_busy || is_fetching || has_mail || has_share {
+                    Poll::Ready(Ok(()))
+                } else {
+                    Poll::Pending
+                }
             };
             ending = poll_fn(wait).await.err();
         }

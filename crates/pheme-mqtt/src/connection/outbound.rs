@@ -16,6 +16,7 @@ use crate::limits::WRITE_BYTES;
 use crate::packet::write::{Outgoing, PropertyList};
 use crate::packet::{Ack, Reason, Version, property};
 use crate::record;
+use crate::shared::Member;
 use crate::state::{Flight, Mark, Progress, Source, marked};
 
 pub(super) struct Outbound {
@@ -23,6 +24,8 @@ pub(super) struct Outbound {
     pub(super) parcels: VecDeque<Parcel>,
     /// Present while there is more to send than what the feeds hand over.
     pub(super) errands: Option<Box<Errands>>,
+    /// Present once it has had a shared subscription.
+    pub(super) member: Option<Box<Member>>,
     sent: Vec<Mark>,
     /// QoS 0 messages from before a resumed connection began may have been sent already.
     pub(super) resumed_at: Vec<Mark>,
@@ -40,6 +43,7 @@ impl Outbound {
             flights: Flights::new(window, progress.flights),
             parcels: VecDeque::new(),
             errands: None,
+            member: None,
             sent: progress.sent,
             resumed_at: Vec::new(),
             aliases: None,
@@ -49,13 +53,11 @@ impl Outbound {
         }
     }
 
-    /// Flights matter only to a session that can be resumed.
+    /// Flights matter only to a session that can be resumed. A shared one of QoS 1 goes back to its group instead.
     pub(super) fn progress(&mut self, with_flights: bool) -> Progress {
         self.is_dirty = false;
-        Progress {
-            sent: self.sent.clone(),
-            flights: self.flights.iter().filter(|_| with_flights).cloned().collect(),
-        }
+        let is_kept = |flight: &&Flight| with_flights && (flight.lease.is_none() || flight.qos == 2);
+        Progress { sent: self.sent.clone(), flights: self.flights.iter().filter(is_kept).cloned().collect() }
     }
 
     pub(super) fn sent(&self, source: Source) -> Offset {
@@ -71,11 +73,17 @@ impl Outbound {
 }
 
 /// What is the same for all the messages of one write.
-struct Round<'a> {
+pub(super) struct Round<'a> {
     output: &'a mut Vec<u8>,
     properties: PropertyList,
     now: Timestamp,
-    count: u64,
+    pub(super) count: u64,
+}
+
+impl<'a> Round<'a> {
+    pub(super) fn new(output: &'a mut Vec<u8>, now: Timestamp) -> Self {
+        Self { output, properties: PropertyList::default(), now, count: 0 }
+    }
 }
 
 impl Client {
@@ -89,10 +97,7 @@ impl Client {
             }
             (Ack::Puback, Some((index, Flight { qos: 1, .. })))
             | (Ack::Pubrec, Some((index, Flight { qos: 2, .. })))
-            | (Ack::Pubcomp, Some((index, Flight { is_released: true, .. }))) => {
-                outbound.flights.remove(index);
-                outbound.is_dirty |= self.is_persistent;
-            }
+            | (Ack::Pubcomp, Some((index, Flight { is_released: true, .. }))) => self.land(index),
             (Ack::Pubrec, _) if !reason.is_failure() => {
                 let unknown =
                     Reason::UNKNOWN_PACKET_ID.because("no message with this packet id is under way");
@@ -102,17 +107,22 @@ impl Client {
         }
     }
 
+    /// Ends a flight.
+    #[inline]
+    pub(super) fn land(&mut self, index: usize) {
+        let outbound = &mut self.outbound;
+        match (outbound.flights.remove(index), &mut outbound.member) {
+            (Some(Flight { qos: 1, lease: Some(lease), .. }), Some(member)) => member.finished.push(*lease),
+            _ => outbound.is_dirty |= self.is_persistent,
+        }
+    }
+
     /// Writes messages while the output and the client's window have room.
     pub(super) fn pump(&mut self, output: &mut Output) {
         if self.outbound.parcels.is_empty() && self.outbound.errands.is_none() && !self.seat.has_mail() {
             return;
         }
-        let mut round = Round {
-            output: &mut output.bytes,
-            properties: PropertyList::default(),
-            now: self.seat.hub.now(),
-            count: 0,
-        };
+        let mut round = Round::new(&mut output.bytes, self.seat.hub.now());
         while round.output.len() < WRITE_BYTES && self.pump_some(&mut round) {}
         self.seat.hub.metrics.sent.inc_by(round.count);
         self.outbound.errands.take_if(|errands| errands.are_done() && !self.outbound.flights.has_unsent());
@@ -180,6 +190,7 @@ impl Client {
                     .map(|claim| claim.subscription_id)
                     .filter(|&id| id != 0)
                     .collect(),
+                lease: None,
             };
             if self.write(message, &flight, false, round) && qos > 0 {
                 self.outbound.must_save |= qos == 2 && self.is_persistent;
@@ -192,7 +203,7 @@ impl Client {
     }
 
     /// A permission may have gone since the subscription was made.
-    fn may_read(&self, message: &Message) -> bool {
+    pub(super) fn may_read(&self, message: &Message) -> bool {
         let name = message.key.as_deref().and_then(|name| str::from_utf8(name).ok());
         name.is_some_and(|name| self.principal.check(Action::Read, Resource::Mqtt(name)).is_ok())
     }
@@ -237,7 +248,13 @@ impl Client {
 
     /// Returns whether the client can take a packet of its size.
     #[inline]
-    fn write(&mut self, message: &Message, flight: &Flight, is_repeat: bool, round: &mut Round<'_>) -> bool {
+    pub(super) fn write(
+        &mut self,
+        message: &Message,
+        flight: &Flight,
+        is_repeat: bool,
+        round: &mut Round<'_>,
+    ) -> bool {
         let (mut name, mut new_alias) = (message.key.as_deref().unwrap_or_default(), None);
         if self.dialect.version == Version::Five {
             round.properties.clear();

@@ -10,9 +10,10 @@ use super::catch_up::RetainedErrand;
 use super::socket::Output;
 use super::{Client, settled, unavailable};
 use crate::hub::{Behind, check_permission};
-use crate::limits::{FILTER_MAX_BYTES, FILTER_MAX_LEVELS, SESSION_MAX_SUBSCRIPTIONS};
+use crate::limits::{FILTER_MAX_BYTES, FILTER_MAX_LEVELS, SESSION_MAX_GROUPS, SESSION_MAX_SUBSCRIPTIONS};
 use crate::mapping::Mapping;
-use crate::packet::{Fault, Reason, RetainHandling, Subscribe, Unsubscribe, Wish};
+use crate::packet::{Fault, Reason, RetainHandling, Subscribe, Unsubscribe, Wish, violation};
+use crate::shared::{self, is_shared, topic_filter};
 use crate::state::{Change, Mark, Reply, Resubscribe, Source, Subscription};
 
 impl Client {
@@ -33,29 +34,46 @@ impl Client {
     }
 
     fn check_wish(&self, mapping: &Mapping, Wish { filter, .. }: &Wish) -> Result<(), Fault> {
-        let subscriptions = &self.seat.subscriptions;
+        shared::check_filter(filter)?;
+        let (subscriptions, matched) = (&self.seat.subscriptions, topic_filter(filter));
         if filter.len() > FILTER_MAX_BYTES || filter.split('/').count() > FILTER_MAX_LEVELS {
             Err(Reason::INVALID_FILTER.because(format!(
                 "a filter has at most {FILTER_MAX_BYTES} bytes and {FILTER_MAX_LEVELS} levels"
             )))
-        } else if filter.starts_with("$share/") {
-            Err(Reason(0x9e).because("shared subscriptions are not supported"))
-        } else if self.seat.hub.options.refused_filters.contains(filter) {
+        } else if self
+            .seat
+            .hub
+            .options
+            .refused_filters
+            .iter()
+            .any(|refused| refused == filter || refused == matched)
+        {
             Err(Reason::UNSPECIFIED.because("this server is set to refuse that filter"))
         } else if subscriptions.len() >= SESSION_MAX_SUBSCRIPTIONS
             && !subscriptions.contains_key(filter.as_str())
         {
             Err(Reason::QUOTA_EXCEEDED
                 .because(format!("a client has at most {SESSION_MAX_SUBSCRIPTIONS} subscriptions")))
+        } else if is_shared(filter)
+            && (self.outbound.member.as_ref()).is_some_and(|member| {
+                member.subscription_count() >= SESSION_MAX_GROUPS && !member.has(filter)
+            })
+        {
+            Err(Reason::QUOTA_EXCEEDED
+                .because(format!("a client has at most {SESSION_MAX_GROUPS} shared subscriptions")))
         } else {
-            check_permission(&self.principal, Action::Read, filter, mapping.target_of(filter))
+            check_permission(&self.principal, Action::Read, matched, mapping.target_of(matched))
         }
     }
 
     pub(super) async fn subscribe(&mut self, request: Subscribe, output: &mut Output) -> Result<(), Fault> {
+        if request.wishes.iter().any(|wish| wish.is_no_local && is_shared(&wish.filter)) {
+            return Err(violation("a shared subscription cannot have No Local"));
+        }
         let mapping = self.seat.hub.mapping();
-        let ends =
-            self.ends(&mapping, request.wishes.iter().map(|wish| wish.filter.as_str()).collect()).await?;
+        let ends = self
+            .ends(&mapping, request.wishes.iter().map(|wish| topic_filter(&wish.filter)).collect())
+            .await?;
         let (mut outcomes, mut added) = (Vec::new(), BTreeMap::new());
         for wish in request.wishes {
             outcomes.push(self.check_wish(&mapping, &wish).map(|()| wish.qos));
@@ -75,8 +93,14 @@ impl Client {
             let mut ends: Vec<_> = ends
                 .iter()
                 .copied()
-                .filter(|end| mapping.partitions[&end.source].target.may_match(&filter))
+                .filter(|end| mapping.partitions[&end.source].target.may_match(topic_filter(&filter)))
                 .collect();
+            if is_shared(&filter) {
+                self.join_group(&filter, subscription.clone());
+                self.is_tracked = true;
+                added.insert(filter, Subscription { starts: ends, ..subscription });
+                continue;
+            }
             let subscription = self.seat.subscribe(&filter, subscription, &mut ends, is_new).clone();
             if retain_handling == RetainHandling::Always
                 || (retain_handling == RetainHandling::IfNew && is_new)
@@ -114,7 +138,11 @@ impl Client {
         request: Unsubscribe,
         output: &mut Output,
     ) -> Result<(), Fault> {
-        let existed: Vec<_> = request.filters.iter().map(|filter| self.seat.unsubscribe(filter)).collect();
+        let end = |filter: &String| {
+            self.seat.unsubscribe(filter)
+                || self.outbound.member.as_mut().is_some_and(|member| member.leave(filter))
+        };
+        let existed: Vec<_> = request.filters.iter().map(end).collect();
         let removed = request
             .filters
             .into_iter()
@@ -143,9 +171,13 @@ impl Client {
     /// Picks up a stored session. What it is owed comes from its backlogs, and then from the sources.
     pub(super) async fn resume(
         &mut self,
-        subscriptions: BTreeMap<String, Subscription>,
+        mut subscriptions: BTreeMap<String, Subscription>,
         backlogs: Vec<Source>,
     ) -> Result<(), Fault> {
+        self.resume_leases().await?;
+        for (filter, subscription) in subscriptions.extract_if(.., |filter, _| is_shared(filter)) {
+            self.join_group(&filter, subscription);
+        }
         let mapping = self.seat.hub.mapping();
         let mut ends = self.ends(&mapping, subscriptions.keys().map(String::as_str).collect()).await?;
         let may_be_owed = subscriptions.values().any(|subscription| subscription.qos > 0);

@@ -28,6 +28,7 @@ use crate::limits::{DEFAULT_TOPIC_SETTINGS, LARGE_PACKETS_MAX_BYTES};
 use crate::mapping::{Mapping, Target};
 use crate::metrics::Metrics;
 use crate::packet::{Fault, Reason};
+use crate::shared::{Made, Tables};
 use crate::state::{Source, State};
 
 pub(crate) struct Hub {
@@ -38,6 +39,8 @@ pub(crate) struct Hub {
     pub(crate) metrics: Metrics,
     pub(crate) mapping: watch::Sender<Arc<Mapping>>,
     pub(crate) scanner: Scanner,
+    pub(crate) tables: Tables,
+    pub(crate) queues_made: Made,
     pub(crate) large_packets: Arc<Semaphore>,
     /// As of the last roll call.
     pub(crate) is_retained_full: AtomicBool,
@@ -56,6 +59,8 @@ impl Hub {
             metrics: Metrics::default(),
             mapping: watch::Sender::new(Arc::new(Mapping::read(broker))),
             scanner: Scanner::default(),
+            tables: Tables::default(),
+            queues_made: Made::default(),
             large_packets: Arc::new(Semaphore::new(LARGE_PACKETS_MAX_BYTES)),
             is_retained_full: AtomicBool::new(false),
             live: Mutex::new(Live::new()),

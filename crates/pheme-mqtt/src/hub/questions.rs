@@ -15,6 +15,7 @@ use super::Hub;
 use crate::keeper;
 use crate::limits::TAKEOVER_WAIT;
 use crate::packet::Reason;
+use crate::shared::{self, Ask};
 use crate::state::{Holder, Mark, Source};
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub(crate) enum Question {
     Bodies { session: String, places: Vec<(Option<Source>, Offset)> },
     /// For the keeper: answered with `()` once the letter with this number is in its topic.
     Posted(u64),
+    /// For the keeper: a shared subscription's next messages, once there are any.
+    Deal(Ask),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -117,6 +120,7 @@ impl Hub {
             Question::Bodies { session, places } => {
                 encode(&keeper::bodies(self, &session, places).await.ok()?)
             }
+            Question::Deal(ask) => encode(&shared::ask(self, ask).await?),
             Question::Posted(number) => {
                 encode(&timeout(TAKEOVER_WAIT, keeper::posted(self, number)).await.ok()?.ok()?)
             }

@@ -20,7 +20,7 @@ pub(crate) struct Seat {
     pub(crate) hub: Arc<Hub>,
     pub(crate) session: Box<str>,
     pub(crate) subscriptions: BTreeMap<Box<str>, Box<Subscription>>,
-    holder: Holder,
+    pub(crate) holder: Holder,
     signal: Arc<Signal>,
 }
 

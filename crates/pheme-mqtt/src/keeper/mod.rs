@@ -18,13 +18,14 @@ pub(crate) use self::outbox::posted;
 pub(crate) use self::scan::Scanner;
 use crate::hub::{Hub, Question};
 use crate::limits::{MAX_RETAINED, NODE_GONE_AFTER, RETRY_DELAY, ROLL_CALL_INTERVAL};
+use crate::shared;
 use crate::state::{Action, Holder, State};
 
 /// The longest that a timer goes without a look at the clock, which may have been set.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(hub: Arc<Hub>) {
-    let (hub, mut leadership) = (&*hub, hub.layer.watch_leadership());
+    let (hub, mut leadership) = (&hub, hub.layer.watch_leadership());
     loop {
         let term = leadership.borrow_and_update().term;
         let here = Some(hub.broker.node_id());
@@ -36,6 +37,9 @@ pub(crate) async fn run(hub: Arc<Hub>) {
                 persist(|| outbox::keep_posting(hub)),
                 persist(|| scan::keep_retaining(hub)),
                 persist(|| scan::keep_copying(hub)),
+                persist(|| shared::keep_dealing(hub)),
+                persist(|| shared::keep_finishing(hub)),
+                persist(|| shared::keep_sweeping(hub)),
             )
         };
         let has_moved = async {
@@ -57,7 +61,7 @@ async fn persist<Job: Future<Output = Result<(), PublishError>>>(job: impl Fn() 
 }
 
 /// Waits until `look` finds something in the state.
-async fn until<T>(hub: &Hub, look: impl Fn(&State) -> Option<T>) -> Result<T, PublishError> {
+pub(crate) async fn until<T>(hub: &Hub, look: impl Fn(&State) -> Option<T>) -> Result<T, PublishError> {
     loop {
         match hub.layer.read(|state| look(state).ok_or_else(|| state.changes.subscribe()))? {
             Ok(found) => return Ok(found),

@@ -17,6 +17,7 @@ use crate::hub::{Dismissal, Hub, each_match};
 use crate::limits::{COPY_LAG, COPY_MAX_ENTRIES, RETAINED_SCAN_INTERVAL};
 use crate::mapping::{Mapped, Mapping};
 use crate::record::{self, Facts};
+use crate::shared;
 use crate::state::{Action, Copied, CopyOut, Cursor, Reply, Source, State, split_session_name};
 
 const SKIM: ReadLimit = ReadLimit { max_bytes: 2 << 20, at_least_one: true };
@@ -264,7 +265,7 @@ pub(super) async fn keep_copying(hub: &Hub) -> Result<(), PublishError> {
         sleep(COPY_LAG).await;
         let mut is_whole = ends.len() == mapping.partitions.len();
         for (mapped, end) in ends {
-            is_whole &= copy_owed(hub, mapped, end).await.is_ok();
+            is_whole &= shared::has_queues(hub, &mapped.target) && copy_owed(hub, mapped, end).await.is_ok();
         }
         let is_old = |route: &pheme_broker::route::Route| {
             route.retired_at.is_some_and(|at| at <= started.minus(RETIRING_TIME).0)
@@ -286,9 +287,12 @@ async fn forget_unmapped(hub: &Hub, mapping: &Mapping) -> Result<(), PublishErro
     hub.broker.cluster().catch_up().await?;
     hub.refresh();
     for source in unmapped.into_iter().filter(|source| !hub.mapping().partitions.contains_key(source)) {
-        if let Some(partition) =
-            hub.broker.topic_by_id(source.topic_id()).and_then(|topic| topic.partition(source.index))
+        if let Some(topic) = hub.broker.topic_by_id(source.topic_id())
+            && let Some(partition) = topic.partition(source.index)
         {
+            if source.index == 0 {
+                shared::delete_queues(hub, &topic).await?;
+            }
             hub.broker.pin(partition, None).await?;
         }
         hub.layer.propose(&Action::Forget(source).into()).await?;

@@ -10,7 +10,7 @@ use crate::record::Letter;
 
 #[derive(Message)]
 pub(crate) struct Command {
-    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub(super) action: Option<Action>,
 }
 
@@ -41,6 +41,9 @@ pub(crate) enum Action {
     /// The letters up to this number are in their topics.
     #[prost(uint64, tag = 7)]
     Delivered(u64),
+    /// The finished leases up to this number have been acknowledged.
+    #[prost(uint64, tag = 8)]
+    Acknowledged(u64),
 }
 
 /// All but a connect do nothing unless `holder` still has the session.

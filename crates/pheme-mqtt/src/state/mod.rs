@@ -5,6 +5,7 @@
 
 mod backlog;
 mod command;
+mod groups;
 mod records;
 mod sessions;
 
@@ -18,6 +19,7 @@ use tokio::sync::watch;
 
 use self::backlog::{Backlog, SavedBacklog};
 pub(crate) use self::command::*;
+use self::groups::{Groups, SavedGroups};
 pub(crate) use self::records::*;
 pub(crate) use self::sessions::Session;
 use crate::limits::{
@@ -41,6 +43,7 @@ pub(crate) struct State {
     last_letter: u64,
     /// The last letter that this shard has had.
     last_delivered: u64,
+    pub(crate) groups: Groups,
 
     // What follows is worked out from the sessions.
     numbers: BTreeMap<Box<str>, u64>,
@@ -74,6 +77,8 @@ pub(crate) struct Snapshot {
     last_letter: u64,
     #[prost(uint64, tag = 8)]
     last_delivered: u64,
+    #[prost(message, required, tag = 9)]
+    groups: SavedGroups,
 }
 
 #[derive(prost::Message)]
@@ -197,6 +202,9 @@ impl Layer for State {
                     self.last_delivered = number;
                 }
             }
+            Action::Acknowledged(number) => {
+                self.groups.finished = self.groups.finished.split_off(&(number + 1))
+            }
             Action::Delivered(number) => {
                 self.outbox = self.outbox.split_off(&(number + 1));
                 self.changes.send_replace(());
@@ -209,7 +217,7 @@ impl Layer for State {
         let Self { last_number, retained_sweep_at, last_letter, last_delivered, .. } = *self;
         let (sessions, retained, outbox) =
             (self.sessions.clone(), self.retained.clone(), self.outbox.clone());
-        let cursors = self.cursors.values().copied().collect();
+        let (cursors, groups) = (self.cursors.values().copied().collect(), self.groups.clone());
         let save = |(number, session): (u64, Arc<Session>)| SavedSession {
             number,
             record: session.record.clone(),
@@ -227,6 +235,7 @@ impl Layer for State {
                 .collect(),
             last_letter,
             last_delivered,
+            groups: groups.save(),
         })
     }
 
@@ -240,6 +249,7 @@ impl Layer for State {
             outbox,
             last_letter,
             last_delivered,
+            groups,
         } = snapshot;
         *self = Self {
             last_number,
@@ -251,6 +261,7 @@ impl Layer for State {
             outbox: outbox.into_iter().map(|(number, letter)| (number, Arc::new(letter))).collect(),
             last_letter,
             last_delivered,
+            groups: Groups::restore(groups),
             changes: self.changes.clone(),
             ..Self::default()
         };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use pheme_broker::queue::Receipt;
 use pheme_broker::{Offset, Partition, TopicId};
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -47,7 +48,7 @@ pub(crate) fn marked(marks: &[Mark], source: Source) -> Option<Offset> {
 }
 
 /// One connection, among all that any node ever has.
-#[derive(Clone, Copy, PartialEq, Eq, Message, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message, Serialize, Deserialize)]
 pub(crate) struct Holder {
     #[prost(int32, tag = 1)]
     pub(crate) node: i32,
@@ -105,6 +106,47 @@ pub(crate) struct Flight {
     pub(crate) offset: i64,
     #[prost(uint32, repeated, tag = 7)]
     pub(crate) subscription_ids: Vec<u32>,
+    /// Present if it is from a shared subscription.
+    #[prost(message, optional, boxed, tag = 8)]
+    pub(crate) lease: Option<Box<Lease>>,
+}
+
+impl Flight {
+    /// Whether its session's own backlog in this source must keep its message.
+    fn is_owed_from(&self, source: Source) -> bool {
+        self.source == Some(source) && !self.is_released && self.lease.is_none()
+    }
+}
+
+/// The sessions of one account that have the same shared subscription.
+#[derive(Clone, Message)]
+pub(crate) struct Group {
+    /// That of its queues. It is never given twice.
+    #[prost(uint64, tag = 1)]
+    pub(crate) number: u64,
+    /// The account's name, a NUL, and `$share/GROUP/FILTER`.
+    #[prost(string, tag = 2)]
+    pub(crate) name: String,
+    /// Those of its first subscription.
+    #[prost(message, repeated, tag = 3)]
+    pub(crate) starts: Vec<Mark>,
+}
+
+impl Group {
+    pub(crate) fn filter(&self) -> &str {
+        split_session_name(&self.name).1
+    }
+}
+
+/// A member's hold on one message of a group's queue.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message, Serialize, Deserialize)]
+pub(crate) struct Lease {
+    #[prost(uint64, tag = 1)]
+    pub(crate) group: u64,
+    #[prost(message, required, tag = 2)]
+    pub(crate) source: Source,
+    #[prost(message, required, tag = 3)]
+    pub(crate) receipt: Receipt,
 }
 
 /// How far a client has been served.
@@ -121,14 +163,12 @@ pub(crate) struct Progress {
 impl Progress {
     /// The first offset of a source that the client may still need.
     pub(crate) fn first_needed(&self, source: Source) -> Offset {
-        let flying = self.flights.iter().find(|flight| flight.source == Some(source) && !flight.is_released);
+        let flying = self.flights.iter().find(|flight| flight.is_owed_from(source));
         flying.map(|flight| Offset(flight.offset)).or_else(|| marked(&self.sent, source)).unwrap_or_default()
     }
 
     pub(crate) fn needs(&self, source: Source, offset: Offset) -> bool {
-        let is_it = |flight: &Flight| {
-            flight.offset == offset.0 && flight.source == Some(source) && !flight.is_released
-        };
+        let is_it = |flight: &Flight| flight.offset == offset.0 && flight.is_owed_from(source);
         offset >= self.first_needed(source)
             && (marked(&self.sent, source).is_none_or(|sent| sent <= offset)
                 || self.flights.iter().any(is_it))

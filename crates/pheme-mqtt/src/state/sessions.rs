@@ -9,8 +9,9 @@ use pheme_delay::{Millis, is_due};
 use super::backlog::Backlog;
 use super::command::{Arrive, Arrived, Change, ClientCommand, Leave, Receive, Reply, Resubscribe};
 use super::{Holder, Progress, SessionRecord, State, Subscription};
-use crate::limits::{MAX_SESSIONS, MAX_SUBSCRIPTIONS};
+use crate::limits::{MAX_GROUPS, MAX_SESSIONS, MAX_SUBSCRIPTIONS};
 use crate::record::Letter;
+use crate::shared::is_shared;
 
 /// One tick ends no more sessions than this, so that other traffic goes on.
 const TICK_MAX_SESSIONS: usize = 4096;
@@ -24,11 +25,6 @@ pub(crate) struct Session {
 impl Session {
     fn alarm(&self) -> Option<Millis> {
         self.record.will_at.into_iter().chain(self.record.ends_at).min().map(Millis)
-    }
-
-    fn save(&mut self, progress: Progress) {
-        self.backlog.settle(&progress);
-        self.record.progress = progress;
     }
 }
 
@@ -45,9 +41,7 @@ impl State {
             (None, _) | (_, None) => return Reply::Stale,
             (Some(Change::Leave(leave)), Some(number)) => self.leave(turn.now(), number, leave),
             (Some(Change::Subscribe(change)), Some(number)) => return self.resubscribe(number, change),
-            (Some(Change::Save(progress)), Some(number)) => {
-                self.change(number, |session| session.save(progress));
-            }
+            (Some(Change::Save(progress)), Some(number)) => self.save(number, progress),
             (Some(Change::Receive(receive)), Some(number)) => return self.receive(turn, number, receive),
         }
         Reply::Done
@@ -142,11 +136,18 @@ impl State {
         Reply::Arrived(Box::new(arrived.unwrap_or_default()))
     }
 
+    fn save(&mut self, number: u64, progress: Progress) {
+        self.finish_leases(number, &progress.flights);
+        self.change(number, |Session { record, backlog }| {
+            backlog.settle(&progress);
+            record.progress = progress;
+        });
+    }
+
     fn leave(&mut self, now: Timestamp, number: u64, leave: Leave) {
         let after = |seconds: u32| now.0 + i64::from(seconds) * 1000;
-        self.change(number, |session| {
-            leave.progress.into_iter().for_each(|progress| session.save(progress));
-            let record = &mut session.record;
+        leave.progress.into_iter().for_each(|progress| self.save(number, progress));
+        self.change(number, |Session { record, .. }| {
             record.holder = None;
             record.expiry_seconds = leave.expiry_seconds.unwrap_or(record.expiry_seconds);
             record.ends_at = (record.expiry_seconds != u32::MAX).then(|| after(record.expiry_seconds));
@@ -171,6 +172,7 @@ impl State {
     }
 
     pub(super) fn end(&mut self, number: u64) {
+        self.finish_leases(number, &[]);
         let Some(session) = self.sessions.remove(&number) else { return };
         self.reindex(
             number,
@@ -179,7 +181,12 @@ impl State {
         );
         self.numbers.remove(session.record.name.as_str());
         self.subscription_count -= session.record.subscriptions.len();
-        session.record.subscriptions.keys().for_each(|filter| self.owed.remove(filter, &number));
+        for filter in session.record.subscriptions.keys() {
+            match is_shared(filter) {
+                true => self.leave_group(&session.record.name, filter),
+                false => self.owed.remove(filter, &number),
+            }
+        }
         session.record.will.as_ref().map(|will| self.post(will.letter.clone()));
     }
 
@@ -205,9 +212,12 @@ impl State {
     }
 
     fn resubscribe(&mut self, number: u64, Resubscribe { added, removed }: Resubscribe) -> Reply {
-        let known = &self.sessions[&number].record.subscriptions;
+        let SessionRecord { name, subscriptions: known, .. } = &self.sessions[&number].record;
+        let new_groups =
+            added.keys().filter(|filter| is_shared(filter) && self.groups.of(name, filter).is_none());
         if self.subscription_count + added.keys().filter(|&filter| !known.contains_key(filter)).count()
             > MAX_SUBSCRIPTIONS
+            || self.groups.iter().len() + new_groups.count() > MAX_GROUPS
         {
             return Reply::Full;
         }
@@ -218,10 +228,19 @@ impl State {
         Reply::Done
     }
 
-    fn set_subscription(&mut self, number: u64, filter: String, subscription: Option<Subscription>) {
-        match subscription.as_ref().filter(|subscription| subscription.qos > 0) {
-            Some(subscription) => self.owed.insert(&filter, number, subscription.clone()),
-            None => self.owed.remove(&filter, &number),
+    fn set_subscription(&mut self, number: u64, filter: String, mut subscription: Option<Subscription>) {
+        if is_shared(&filter) {
+            let record = &self.sessions[&number].record;
+            let (name, was_member) = (record.name.clone(), record.subscriptions.contains_key(&filter));
+            match subscription.as_mut().map(|subscription| std::mem::take(&mut subscription.starts)) {
+                Some(starts) if !was_member => self.join_group(&name, &filter, starts),
+                None if was_member => self.leave_group(&name, &filter),
+                _ => {}
+            }
+        } else if let Some(subscription) = subscription.as_ref().filter(|subscription| subscription.qos > 0) {
+            self.owed.insert(&filter, number, subscription.clone());
+        } else {
+            self.owed.remove(&filter, &number);
         }
         self.subscription_count += usize::from(subscription.is_some());
         let replaced = self.change(number, |Session { record, .. }| match subscription {

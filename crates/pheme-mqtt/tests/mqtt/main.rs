@@ -6,5 +6,6 @@ mod cluster;
 #[expect(dead_code, reason = "the log's tests use the rest")]
 #[path = "../../../pheme-broker/tests/log/support.rs"]
 mod log;
+mod shared;
 #[allow(dead_code, unused_imports)]
 mod support;

@@ -202,7 +202,11 @@ impl Settings {
 
     pub(crate) fn mqtt_options(&self) -> MqttOptions {
         let refused_filters = self.mqtt_refuse_filters.clone().unwrap_or_default();
-        MqttOptions { max_keep_alive_seconds: self.mqtt_max_keep_alive, refused_filters }
+        MqttOptions {
+            max_keep_alive_seconds: self.mqtt_max_keep_alive,
+            refused_filters,
+            ..MqttOptions::default()
+        }
     }
 
     pub(crate) fn broker_options(&self, cluster: ClusterOptions) -> BrokerOptions {
