@@ -32,3 +32,18 @@ pub(crate) const ANSWER_MAX_BYTES: usize = 512 << 20;
 
 /// One long poll of a tail: below the idle time-outs of common proxies.
 pub(crate) const TAIL_WAIT_MS: u32 = 25_000;
+
+/// Above any refusal of a WebSocket.
+pub(crate) const PROBLEM_MAX_BYTES: u64 = 64 << 10;
+
+/// Above the largest message that a topic can hold.
+pub(crate) const MQTT_PACKET_MAX_BYTES: usize = 128 << 20;
+
+/// Within the shortest keep-alive that a server can impose.
+pub(crate) const MQTT_PING_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How much longer than its patience the cluster keeps the state of an MQTT client that has gone without a word.
+pub(crate) const MQTT_STATE_MARGIN: Duration = Duration::from_secs(270);
+
+/// How long an MQTT client that is ending waits for the server to close.
+pub(crate) const MQTT_CLOSE_TIMEOUT: Duration = Duration::from_secs(3);

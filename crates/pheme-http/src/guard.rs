@@ -11,6 +11,7 @@ use axum::http::header::{HOST, HeaderName, ORIGIN};
 use pheme_broker::Broker;
 use pheme_net::Peer;
 
+use crate::Status;
 use crate::problem::{Code, Problem};
 
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
@@ -33,7 +34,12 @@ pub(crate) fn refuse_other_sites(headers: &HeaderMap, peer: &Peer) -> Result<(),
 }
 
 /// For a request that a stranger's page could have made up. Over TLS the browser checks the name itself.
-pub(crate) fn refuse_unknown_host(headers: &HeaderMap, peer: &Peer, broker: &Broker) -> Result<(), Problem> {
+pub(crate) fn refuse_unknown_host(
+    headers: &HeaderMap,
+    peer: &Peer,
+    status: &Status,
+    broker: &Broker,
+) -> Result<(), Problem> {
     let name = without_port(host(headers));
     let is_advertised = || {
         let members = broker.cluster().members();
@@ -44,14 +50,14 @@ pub(crate) fn refuse_unknown_host(headers: &HeaderMap, peer: &Peer, broker: &Bro
     let (is_safe, refusal) = match peer.is_loopback_listener {
         true => (
             is_loopback(name),
-            "this listener is on loopback; ask for it as localhost, or send a bearer token",
+            "this listener is on loopback; ask for it as localhost, send a bearer token, or list this name in the server's --http-allow-host",
         ),
         false => (
             is_private(name),
-            "without a login, ask for this server by its IP address or by the name that it advertises",
+            "without a login, ask for this server by its IP address, or list this name in its --http-allow-host",
         ),
     };
-    (is_safe || peer.is_tls || is_advertised())
+    (is_safe || peer.is_tls || status.allows_host(name) || is_advertised())
         .then_some(())
         .ok_or_else(|| Problem::new(Code::WebPageRefused, refusal))
 }

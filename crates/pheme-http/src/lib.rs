@@ -1,4 +1,4 @@
-//! Pheme's HTTP listener: the API under `/v1`, `GET /readyz` and `GET /metrics`.
+//! Pheme's HTTP listener: the API under `/v1`, MQTT at `/mqtt`, `GET /readyz` and `GET /metrics`.
 //!
 //! The listener starts before the store is recovered and ends after it is closed, so that a
 //! supervisor can tell a busy node from a dead one. It learns about the node through [`Status`].
@@ -17,6 +17,7 @@ mod limits;
 mod listener;
 mod login;
 mod long_poll;
+mod mqtt;
 mod openapi;
 mod problem;
 mod queues;

@@ -92,3 +92,9 @@ pub(crate) const SOCKET_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A frame from that client, which has nothing to say but ping and close.
 pub(crate) const SOCKET_FRAME_MAX_BYTES: usize = 1 << 10;
+
+/// A frame to an MQTT client. Those from it are never held, so only MQTT's own bounds apply to them.
+pub(crate) const MQTT_FRAME_MAX_BYTES: usize = 128 << 10;
+
+/// How long MQTT clients have to record their progress and leave, once the node stops.
+pub(crate) const MQTT_FAREWELL_TIMEOUT: Duration = Duration::from_secs(2);

@@ -40,7 +40,7 @@ impl FromRequestParts<Status> for Caller {
         // Before the login, which is then no older than this.
         let is_catching_up = !matches!(status.phase(), Phase::Serving | Phase::Stopping);
         let (broker, ending) = status.serving()?;
-        let principal = match log_in(request, peer, &broker).await {
+        let principal = match log_in(request, peer, status, &broker).await {
             // The account may be one that this node has yet to hear of.
             Err(refusal) if is_catching_up && refusal.code == Code::LoginFailed => return Err(out_of_touch()),
             outcome => outcome?,
@@ -53,12 +53,17 @@ impl FromRequestParts<Status> for Caller {
     }
 }
 
-async fn log_in(request: &Parts, peer: &Peer, broker: &Broker) -> Result<Principal, Problem> {
+async fn log_in(
+    request: &Parts,
+    peer: &Peer,
+    status: &Status,
+    broker: &Broker,
+) -> Result<Principal, Problem> {
     let access = broker.access();
     let origin = Origin { address: peer.address.ip(), is_loopback_listener: peer.is_loopback_listener };
     let Some(header) = request.headers.get(AUTHORIZATION) else {
         let principal = without_header(request, peer, &access, origin)?;
-        guard::refuse_unknown_host(&request.headers, peer, broker)?;
+        guard::refuse_unknown_host(&request.headers, peer, status, broker)?;
         return Ok(principal);
     };
     let malformed =
@@ -73,7 +78,7 @@ async fn log_in(request: &Parts, peer: &Peer, broker: &Broker) -> Result<Princip
     let (name, password) = pair.ok_or_else(malformed)?;
     // A page could guess passwords at a server that is otherwise out of its author's reach.
     if peer.is_loopback_listener {
-        guard::refuse_unknown_host(&request.headers, peer, broker)?;
+        guard::refuse_unknown_host(&request.headers, peer, status, broker)?;
     }
     Ok(access.with_password(origin, name, password).await?)
 }

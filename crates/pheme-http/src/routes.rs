@@ -16,7 +16,7 @@ use crate::login::Caller;
 use crate::openapi::Routes;
 use crate::problem::{Code, Problem};
 use crate::reply::json_response;
-use crate::{Phase, Status, accounts, cluster, groups, openapi, queues, schedule, topics};
+use crate::{Phase, Status, accounts, cluster, groups, mqtt, openapi, queues, schedule, topics};
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -25,6 +25,7 @@ fn areas() -> impl IntoIterator<Item = Routes> {
         accounts::routes(),
         cluster::routes(),
         groups::routes(),
+        mqtt::routes(),
         queues::routes(),
         schedule::routes(),
         topics::routes(),
@@ -36,6 +37,7 @@ pub(crate) fn router(status: Status) -> Router {
     // Written when it is first asked for, so that a start does not wait for it.
     let document = Arc::new(LazyLock::new(move || Bytes::from(openapi::complete(&description).to_string())));
     api.route("/v1/openapi.json", get(move || std::future::ready(json_response(Bytes::clone(&document)))))
+        .route("/mqtt", get(mqtt::upgrade))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics))
         .method_not_allowed_fallback(async || {
@@ -44,7 +46,7 @@ pub(crate) fn router(status: Status) -> Router {
         .fallback(async || {
             Problem::new(
                 Code::NotFound,
-                "this listener serves /readyz, /metrics and the paths in /v1/openapi.json",
+                "this listener serves /readyz, /metrics, /mqtt and the paths in /v1/openapi.json",
             )
         })
         .with_state(status)

@@ -11,6 +11,7 @@ use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster_metrics;
+use crate::mqtt::Door;
 use crate::problem::{Code, Problem};
 
 /// Where the node is in its life.
@@ -49,6 +50,7 @@ struct Shared {
     ready: Gauge,
     registry: Registry,
     run: RwLock<Run>,
+    allowed_hosts: RwLock<Vec<String>>,
 }
 
 /// Cancelled when the node stops serving from its present broker. Whatever waits for news then ends.
@@ -59,6 +61,7 @@ struct Run {
     broker: Option<Broker>,
     registry: Registry,
     ending: Ending,
+    mqtt: Option<Door>,
 }
 
 impl Drop for Run {
@@ -73,6 +76,7 @@ impl Default for Run {
             broker: None,
             registry: Registry::with_prefix(Status::METRICS_PREFIX),
             ending: Ending::default(),
+            mqtt: None,
         }
     }
 }
@@ -90,6 +94,7 @@ impl Status {
             ready,
             registry,
             run: RwLock::default(),
+            allowed_hosts: RwLock::default(),
         }))
     }
 
@@ -118,6 +123,23 @@ impl Status {
     /// Adds the metrics of a part that lasts as long as the broker.
     pub fn register_metrics(&self, register: impl FnOnce(&mut Registry)) {
         register(&mut self.0.run.write().registry);
+    }
+
+    /// Lets clients without a login ask for this server by these names, too.
+    pub fn allow_hosts(&self, names: Vec<String>) {
+        *self.0.allowed_hosts.write() = names;
+    }
+
+    pub(crate) fn allows_host(&self, name: &str) -> bool {
+        self.0.allowed_hosts.read().iter().any(|allowed| allowed.eq_ignore_ascii_case(name))
+    }
+
+    pub(crate) fn set_mqtt(&self, door: Option<Door>) {
+        self.0.run.write().mqtt = door;
+    }
+
+    pub(crate) fn mqtt(&self) -> Option<Door> {
+        self.0.run.read().mqtt.clone()
     }
 
     pub(crate) fn phase(&self) -> Phase {

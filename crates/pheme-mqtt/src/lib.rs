@@ -17,6 +17,7 @@ mod mapping;
 mod metrics;
 mod packet;
 mod record;
+pub mod routing;
 mod server;
 mod shared;
 mod state;

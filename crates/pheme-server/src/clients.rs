@@ -98,9 +98,10 @@ impl Clients {
         let mqtt = Mqtt::start(broker, settings.mqtt_options());
         self.status.register_metrics(|registry| mqtt.register_metrics(registry));
         let listener = self.mqtt.as_ref().map(Port::listener).transpose()?;
+        let over_http = listener.is_some().then(|| self.status.serve_mqtt(mqtt.clone(), drain.clone()));
         Ok(async move {
-            match listener {
-                Some(listener) => mqtt.serve(listener, drain).await,
+            match listener.zip(over_http) {
+                Some((listener, over_http)) => tokio::join!(mqtt.serve(listener, drain), over_http).0,
                 None => drain.cancelled().await,
             }
         })

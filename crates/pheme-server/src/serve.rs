@@ -51,6 +51,7 @@ pub(crate) async fn serve(settings: &Settings) -> Result<(), Failure> {
         announce("tls", "on");
     }
     let status = Status::new(registry(settings));
+    status.allow_hosts(settings.http_allow_host.clone().unwrap_or_default());
     let mut clients = Clients::new([listeners.kafka, listeners.mqtt, listeners.http], tls, status.clone());
     clients.start_http()?;
     let store = tokio::select! {

@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod content;
 pub mod groups;
 pub mod messages;
+pub mod mqtt;
 mod problem;
 pub mod queues;
 pub mod reading;

@@ -78,6 +78,8 @@ catalogue! {
     UnknownQueue = 404,
     /// There is no such message.
     UnknownMessage = 404,
+    /// No MQTT route has that filter.
+    UnknownRoute = 404,
     /// The path does not take that method.
     MethodNotAllowed = 405,
     /// The body did not arrive in time.

@@ -4,6 +4,7 @@ mod accounts;
 mod cluster;
 mod groups;
 mod idempotency;
+mod mqtt;
 mod permissions;
 mod publishing;
 mod queues;

@@ -70,6 +70,10 @@ const TABLE: &[(&str, &str, &str, u16)] = &[
     ("POST /v1/topics/{topic}/queues/{queue}/dead/discard", r#"{"all": true}"#, "manage:group read:topic", 200),
     ("DELETE /v1/topics/{topic}/queues/{queue}", "", "manage:group read:topic", 204),
 
+    ("PUT /v1/mqtt/routes", r#"{"filter": "shop/#", "topic": "orders"}"#, "manage:cluster read:mqtt write:mqtt read:topic write:topic", 200),
+    ("GET /v1/mqtt/routes", "", "login", 200),
+    ("DELETE /v1/mqtt/routes", "?filter=shop/%23", "manage:cluster read:mqtt write:mqtt read:topic write:topic", 204),
+
     ("DELETE /v1/topics/{topic}", "", "manage:topic", 204),
 ];
 
@@ -82,6 +86,7 @@ fn permission(text: &str) -> Option<Permission> {
     let scope = match scope {
         "topic" => Scope::Topic("orders".into()),
         "group" => Scope::Group("workers".into()),
+        "mqtt" => Scope::Mqtt("shop/#".into()),
         _ => Scope::Cluster,
     };
     Some(Permission { scope, action })
@@ -96,11 +101,13 @@ fn all_but(lacking: Option<&Permission>) -> Vec<Permission> {
     };
     let topics = ["orders", "order", "orders.*", "workers"].map(|name| Scope::Topic(name.into()));
     let groups = ["workers", "worker", "workers.*", "orders"].map(|name| Scope::Group(name.into()));
+    let filters = ["shop/#", "shop/+", "shops/#"].map(|filter| Scope::Mqtt(filter.into()));
     let on = |scope: Scope, actions: &[Action]| {
         Vec::from_iter(actions.iter().map(|&action| Permission { scope: scope.clone(), action }))
     };
     let all = (topics.into_iter().flat_map(|scope| on(scope, &ACTIONS)))
         .chain(groups.into_iter().flat_map(|scope| on(scope, &[Action::Read, Action::Manage])))
+        .chain(filters.into_iter().flat_map(|scope| on(scope, &[Action::Read, Action::Write])))
         .chain(on(Scope::Cluster, &[Action::Describe, Action::Manage]));
     all.filter(|granted| !gives(granted)).collect()
 }

@@ -1,7 +1,6 @@
 //! `pheme consume`.
 
-use std::io::{self, ErrorKind, IsTerminal};
-use std::os::fd::AsFd;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
@@ -9,13 +8,12 @@ use pheme_client::api::groups::{Joining, Start};
 use pheme_client::api::messages::Message;
 use pheme_client::api::reading::{Edge, ReadQuery};
 use pheme_client::{Client, Member};
-use tokio::io::{AsyncWriteExt, Interest, Stdout};
-use tokio::net::unix::pipe;
+use tokio::io::Stdout;
 use tokio::time::sleep;
 
 use super::ending::{Interrupts, leave};
 use super::limits::{FOLLOW_WAIT_MS, LAST_WRITE_TIMEOUT, PAGE_MESSAGES};
-use super::output::harmless_bytes;
+use super::output::{harmless_bytes, output_closed, write_out};
 use super::{CommandError, Target, values};
 
 #[derive(Debug, Args)]
@@ -154,15 +152,6 @@ async fn read_as_member(member: &Member, printer: &mut Printer<'_>) -> Result<()
     Ok(())
 }
 
-/// Ends when the output is a pipe that has lost its reader, which an idle topic would never reveal.
-async fn output_closed() {
-    // The checked conversion would make the output non-blocking, for whoever else has it too.
-    match io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked) {
-        Ok(output) if output.ready(Interest::ERROR).await.is_ok() => {}
-        _ => std::future::pending().await,
-    }
-}
-
 struct Printer<'a> {
     options: &'a Options,
     /// Not the blocking kind, since a member's heartbeats must go on while a pager holds the output up.
@@ -183,11 +172,7 @@ impl Printer<'_> {
             self.render(message, &mut text);
             self.left -= 1;
         }
-        match self.output.write_all(&text).await.and(self.output.flush().await) {
-            Ok(()) => Ok(true),
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
-            Err(error) => Err(CommandError::Local(format!("cannot write the output ({error})"))),
-        }
+        write_out(&mut self.output, &text).await
     }
 
     fn render(&self, message: &Message, text: &mut Vec<u8>) {

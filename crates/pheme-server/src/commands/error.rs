@@ -76,6 +76,7 @@ impl From<Error> for CommandError {
                 | Code::UnknownGroup
                 | Code::UnknownAccount
                 | Code::UnknownQueue
+                | Code::UnknownRoute
                 | Code::UnknownMessage => Self::NotFound(text),
                 _ => Self::Refused(text),
             },

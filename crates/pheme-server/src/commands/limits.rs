@@ -40,3 +40,9 @@ pub(super) const COMPLETION_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The commands that the shell's history keeps.
 pub(super) const HISTORY_LINES: usize = 1000;
+
+/// The MQTT filters of one shell, each of which has a connection.
+pub(super) const SHELL_MAX_FILTERS: usize = 256;
+
+/// The lines that wait for the shell's terminal to take them.
+pub(super) const SHELL_WAITING_LINES: usize = 64;

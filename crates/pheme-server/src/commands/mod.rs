@@ -10,6 +10,7 @@ mod error;
 mod groups;
 mod limits;
 mod lines;
+mod mqtt;
 mod output;
 mod produce;
 mod queues;
@@ -31,6 +32,8 @@ pub(crate) enum ClientCommand {
     Produce(produce::Options),
     /// Print a topic's messages
     Consume(consume::Options),
+    #[command(flatten)]
+    Mqtt(mqtt::Command),
     /// Publish and subscribe interactively, as a named client
     Shell(shell::Options),
     /// List, show, create and delete topics
@@ -54,6 +57,7 @@ pub(crate) async fn run(command: ClientCommand) -> Result<(), Failure> {
     match command {
         ClientCommand::Produce(options) => produce::run(options).await?,
         ClientCommand::Consume(options) => consume::run(options).await?,
+        ClientCommand::Mqtt(command) => mqtt::run(command).await?,
         ClientCommand::Shell(options) => shell::run(options).await?,
         ClientCommand::Topic(options) => topics::run(options).await?,
         ClientCommand::Groups(command) => groups::run(command).await?,

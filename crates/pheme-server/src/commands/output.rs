@@ -1,16 +1,37 @@
 //! What the commands print: tables and sentences for people, JSON for scripts.
 
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 
 use serde::Serialize;
+use tokio::io::{AsyncWriteExt, Interest, Stdout};
+use tokio::net::unix::pipe;
 
-use super::Target;
+use super::{CommandError, Target};
 
 /// Prints a command's outcome on standard output, in the form that was asked for.
 pub(super) fn print(target: &Target, value: &impl Serialize, for_people: &str) {
     let json = || serde_json::to_string(value).expect("the API's types have only strings as keys");
     // A reader such as `head` may have gone.
     let _ = writeln!(io::stdout(), "{}", if target.json { json() } else { for_people.to_owned() });
+}
+
+/// Writes a stream's next piece. False if nobody reads the output any more.
+pub(super) async fn write_out(output: &mut Stdout, text: &[u8]) -> Result<bool, CommandError> {
+    match output.write_all(text).await.and(output.flush().await) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(CommandError::Local(format!("cannot write the output ({error})"))),
+    }
+}
+
+/// Ends when the output is a pipe that has lost its reader, which an idle topic would never reveal.
+pub(super) async fn output_closed() {
+    // The checked conversion would make the output non-blocking, for whoever else has it too.
+    match io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd_unchecked) {
+        Ok(output) if output.ready(Interest::ERROR).await.is_ok() => {}
+        _ => std::future::pending().await,
+    }
 }
 
 /// Prints progress on standard error.

@@ -83,6 +83,10 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) http_advertise: Option<Advertised>,
 
+    /// Public DNS names by which HTTP clients without a login may ask for this server, with commas between
+    #[arg(long, value_name = "NAMES", value_parser = host_names)]
+    pub(crate) http_allow_host: Option<std::vec::Vec<String>>,
+
     /// Where other nodes connect: HOST:PORT, HOST, PORT or off [default: 127.0.0.1:7070]
     #[arg(long, value_name = "ADDR")]
     pub(crate) peer: Option<ListenAddress>,
@@ -263,6 +267,16 @@ fn mqtt_filters(text: &str) -> Result<Vec<String>, String> {
         is_filter(filter).then(|| filter.to_owned()).ok_or(format!("{filter:?} is no MQTT filter"))
     };
     text.split(',').map(filter).collect()
+}
+
+fn host_names(text: &str) -> Result<Vec<String>, String> {
+    let allowed = |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+    let name = |name: &str| {
+        (!name.is_empty() && name.chars().all(allowed)).then(|| name.to_owned()).ok_or(format!(
+            "{name:?} is no host name; write one such as broker.example, without a port or wildcard"
+        ))
+    };
+    text.split(',').map(str::trim).map(name).collect()
 }
 
 fn only_off(text: &str) -> Result<(), &'static str> {

@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod consume;
 mod groups;
+mod mqtt;
 mod produce;
 mod queues;
 mod run;

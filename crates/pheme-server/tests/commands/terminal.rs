@@ -101,6 +101,21 @@ fn the_shell_completes_remembers_and_shows_notices_above_what_is_being_typed() {
 }
 
 #[test]
+fn the_shell_prints_mqtt_messages_above_what_is_being_typed() {
+    let home = Home::new();
+    let server = home.start("");
+    let mut one = Terminal::run(home.pheme(&server, "shell one"));
+    one.shows("one> ")
+        .types("sub bedroom/#\r")
+        .shows("one subscribed")
+        .shows("one> ")
+        .types("pub a")
+        .shows("a");
+    home.pheme(&server, "pub bedroom/temperature 68").text();
+    one.shows("bedroom/temperature 68\r\n").shows("one> pub a");
+}
+
+#[test]
 fn producing_shows_progress_and_a_consumed_value_cannot_drive_the_terminal() {
     let home = Home::new();
     let server = home.start("");

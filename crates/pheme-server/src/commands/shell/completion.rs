@@ -43,10 +43,14 @@ impl Completion {
 /// Where the last word of `line` starts, and what it could become.
 fn candidates(line: &str, names: impl Fn(&str) -> Option<Vec<String>>) -> (usize, Vec<String>) {
     let before = line.trim_end_matches(|character| !" ()=".contains(character));
-    let verb = before.trim_start().split([' ', '(']).next().and_then(Verb::named);
+    // Offering `sub` would stop the Tab key short of `subscribe`.
+    let is_completed = |verb: &&Verb| !verb.takes_words();
+    let verb = before.trim_start().split([' ', '(']).next().and_then(Verb::named).filter(is_completed);
     let open_item = before.rsplit_once('(').map(|(_, item)| item).filter(|item| !item.contains(')'));
     let mut all: Vec<String> = match (verb, open_item) {
-        _ if before.trim().is_empty() => VERBS.iter().map(|verb| format!("{} ", verb.name)).collect(),
+        _ if before.trim().is_empty() => {
+            VERBS.iter().filter(is_completed).map(|verb| format!("{} ", verb.name)).collect()
+        }
         (None, _) => Vec::new(),
         (Some(verb), None) => verb.fields().take(1).map(|field| format!("({field}=")).collect(),
         (Some(_), Some(item)) if item.ends_with('=') => {

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, watch};
 use super::completion::Completion;
 use super::{hosts, say};
 use crate::commands::CommandError;
-use crate::commands::limits::HISTORY_LINES;
+use crate::commands::limits::{HISTORY_LINES, SHELL_WAITING_LINES};
 use crate::commands::lines::Lines;
 
 const BRACKETED_PASTE_OFF: &[u8] = b"\x1b[?2004l";
@@ -29,7 +29,7 @@ pub(super) struct Console {
 struct Terminal {
     /// Lets the editor show its prompt, once the last command has printed all it has to say.
     turns: blocking::Sender<()>,
-    notices: blocking::Sender<String>,
+    notices: mpsc::Sender<String>,
     mode: Termios,
 }
 
@@ -63,9 +63,9 @@ impl Console {
     }
 
     /// Prints a line above the prompt and whatever has been typed after it.
-    pub(super) fn interject(&self, line: String) {
+    pub(super) async fn interject(&self, line: String) {
         match &self.terminal {
-            Some(terminal) => drop(terminal.notices.send(line)),
+            Some(terminal) => drop(terminal.notices.send(line).await),
             None => say(&line),
         }
     }
@@ -91,9 +91,9 @@ impl Terminal {
 
         // A terminal that cannot move its cursor has no printer. Printing blocks while the editor is busy.
         let mut printer = editor.create_external_printer().ok();
-        let (notices, to_print) = blocking::channel::<String>();
+        let (notices, mut to_print) = mpsc::channel::<String>(SHELL_WAITING_LINES);
         thread::spawn(move || {
-            for line in to_print {
+            while let Some(line) = to_print.blocking_recv() {
                 match &mut printer {
                     Some(printer) => drop(printer.print(line + "\n")),
                     None => say(&line),

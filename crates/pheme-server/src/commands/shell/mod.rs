@@ -4,6 +4,7 @@ mod completion;
 mod console;
 mod hosts;
 mod link;
+mod mqtt;
 mod session;
 mod syntax;
 mod verbs;
@@ -60,7 +61,7 @@ pub(super) async fn run(Options { name, target }: Options) -> Result<(), Command
     }
     let mut session = Session::new(link);
     let outcome = converse(&mut session).await;
-    session.link.close().await;
+    tokio::join!(session.link.close(), session.filters.close());
     outcome
 }
 
@@ -81,7 +82,10 @@ async fn converse(session: &mut Session) -> Result<(), CommandError> {
         let line = loop {
             tokio::select! {
                 line = console.line() => break line?,
-                () = changed(&mut changes) => session.news().into_iter().for_each(|line| console.interject(line)),
+                () = changed(&mut changes) => for line in session.news() {
+                    console.interject(line).await;
+                },
+                Some(line) = session.filters.lines.recv() => console.interject(line).await,
                 () = sleep(HOSTS_INTERVAL) => session.link.follow_other_shells().await,
                 _ = interrupts.next() => break None,
             }

@@ -10,6 +10,7 @@ use pheme_client::api::topics::{NewTopic, TopicDetail};
 use pheme_client::{Client, Member};
 
 use super::link::Link;
+use super::mqtt::{self, Filters};
 use super::syntax::{Item, Statement};
 use super::verbs::{self, Action};
 use super::wording::{listed, pair};
@@ -19,13 +20,14 @@ use crate::commands::{CommandError, topics};
 
 pub(super) struct Session {
     pub(super) link: Link,
+    pub(super) filters: Filters,
     /// The partitions that the user was last told of, by topic.
     told: BTreeMap<String, Vec<i32>>,
 }
 
 impl Session {
     pub(super) fn new(link: Link) -> Self {
-        Self { link, told: BTreeMap::new() }
+        Self { link, filters: Filters::new(), told: BTreeMap::new() }
     }
 
     /// Stops at the first item that fails.
@@ -36,6 +38,17 @@ impl Session {
             Action::Add => self.link.add(&items).await?,
             Action::Subscribe => self.subscribe(&items).await?,
             Action::Unsubscribe => self.unsubscribe(&items).await?,
+            Action::Pub => mqtt::publish(&self.link.connect().await?.0, &items[0]).await?,
+            Action::Sub => {
+                let filter = items[0].text("filter");
+                self.filters.add(&self.link.connect().await?.0, filter).await?;
+                say(&harmless(&format!("{} subscribed {filter}", self.link.name)));
+            }
+            Action::Unsub => {
+                let filter = items[0].text("filter");
+                self.filters.remove(filter).await?;
+                say(&harmless(&format!("{} unsubscribed {filter}", self.link.name)));
+            }
             Action::Delete => {
                 let (client, _) = self.link.connect().await?;
                 for item in &items {

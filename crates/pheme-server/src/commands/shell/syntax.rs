@@ -1,4 +1,4 @@
-//! A line of the shell: `verb (field=value field=value) (field=value)`.
+//! A line of the shell: `verb (field=value field=value) (field=value)`, or `verb value value`.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -54,7 +54,8 @@ pub(super) fn parse(line: &str) -> Result<Option<Statement>, String> {
     let mut rest =
         if verb.required.is_empty() { return Ok(Some(Statement { verb, items })) } else { rest.trim_start() };
     while items.is_empty() || !rest.is_empty() {
-        items.push(item(verb, &mut rest).map_err(|flaw| format!("{flaw}; for example: {}", verb.example))?);
+        let item = if verb.takes_words() { words(verb, &mut rest) } else { item(verb, &mut rest) };
+        items.push(item.map_err(|flaw| format!("{flaw}; for example: {}", verb.example))?);
         rest = rest.trim_start();
     }
     Ok(Some(Statement { verb, items }))
@@ -91,6 +92,27 @@ fn item(verb: &Verb, rest: &mut &str) -> Result<Item, String> {
         Some(missing) => Err(format!("{} needs {missing}=", verb.name)),
         None => Ok(Item(fields)),
     }
+}
+
+/// The last runs to the end of the line, so it may hold spaces.
+fn words(verb: &Verb, rest: &mut &str) -> Result<Item, String> {
+    let mut fields = BTreeMap::new();
+    for &field in verb.required {
+        let is_last = fields.len() + 1 == verb.required.len();
+        let word = match rest.chars().next() {
+            None => return Err(format!("the {field} is missing")),
+            Some('"' | '\'') => value(rest)?,
+            Some(_) => {
+                let word;
+                (word, *rest) =
+                    rest.split_once(char::is_whitespace).filter(|_| !is_last).unwrap_or((rest, ""));
+                word.to_owned()
+            }
+        };
+        fields.insert(field, word);
+        *rest = rest.trim_start();
+    }
+    if rest.is_empty() { Ok(Item(fields)) } else { Err(format!("{rest:?} follows the closing quote")) }
 }
 
 /// Splits `field=` off the front.

@@ -9,6 +9,9 @@ pub(super) enum Action {
     Unsubscribe,
     Publish,
     Get,
+    Pub,
+    Sub,
+    Unsub,
     Help,
     Exit,
 }
@@ -82,6 +85,30 @@ pub(super) const VERBS: &[Verb] = &[
         about: "Take the next message of a partition that this client owns, or of any of them.",
     },
     Verb {
+        name: "pub",
+        action: Action::Pub,
+        required: &["topic", "payload"],
+        optional: &[],
+        example: "pub bedroom/temperature 68",
+        about: "Publish the rest of the line to an MQTT topic.",
+    },
+    Verb {
+        name: "sub",
+        action: Action::Sub,
+        required: &["filter"],
+        optional: &[],
+        example: "sub bedroom/#",
+        about: "Print the messages of these MQTT topics as they come, the retained ones first.",
+    },
+    Verb {
+        name: "unsub",
+        action: Action::Unsub,
+        required: &["filter"],
+        optional: &[],
+        example: "unsub bedroom/#",
+        about: "Stop printing them.",
+    },
+    Verb {
         name: "help",
         action: Action::Help,
         required: &[],
@@ -103,6 +130,11 @@ impl Verb {
     pub(super) fn named(name: &str) -> Option<&'static Self> {
         let name = if name.eq_ignore_ascii_case("quit") { "exit" } else { name };
         VERBS.iter().find(|verb| verb.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether its fields are given in order, without names or parentheses.
+    pub(super) fn takes_words(&self) -> bool {
+        matches!(self.action, Action::Pub | Action::Sub | Action::Unsub)
     }
 
     pub(super) fn fields(&self) -> impl Iterator<Item = &'static str> {
