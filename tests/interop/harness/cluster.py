@@ -15,10 +15,10 @@ class Node(Server):
     """Keeps its addresses across restarts."""
 
     def __init__(self, stack, folder, *flags, is_relayed):
-        kafka, self.http, peer = (stack.enter_context(Port()).address for _ in range(3))
+        kafka, mqtt, self.http, peer = (stack.enter_context(Port()).address for _ in range(4))
         self.proxy = stack.enter_context(PeerProxy(peer))
         folder.mkdir()
-        listeners = ["--kafka", kafka, "--http", self.http, "--peer", peer]
+        listeners = ["--kafka", kafka, "--mqtt", mqtt, "--http", self.http, "--peer", peer]
         if is_relayed:
             self.relay = stack.enter_context(Relay())
             self.relay.target = kafka

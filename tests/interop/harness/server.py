@@ -40,6 +40,8 @@ class Server:
             for label, value in (line.split(maxsplit=1) for line in report):
                 if label == "kafka":
                     self.address = value.strip()
+                if label == "mqtt":
+                    self.mqtt = value.strip()
                 if label == "http":
                     self.http = value.strip()
                 if label == "ready":
