@@ -12,6 +12,8 @@ use pheme_broker::{CreateTopicError, PublishError, ReadError};
 pub(super) struct Refusal {
     pub(super) error: ResponseError,
     pub(super) message: Cow<'static, str>,
+    /// The place in its batch of the record at fault.
+    pub(super) record: Option<i32>,
 }
 
 /// The one code that stops every transactional client, where others send some into endless retries.
@@ -26,13 +28,13 @@ const MESSAGE_MAX_BYTES: usize = 1024;
 
 impl Refusal {
     pub(super) const fn fixed(error: ResponseError, message: &'static str) -> Self {
-        Self { error, message: Cow::Borrowed(message) }
+        Self { error, message: Cow::Borrowed(message), record: None }
     }
 
     pub(super) fn new(error: ResponseError, cause: impl ToString) -> Self {
         let mut message = cause.to_string();
         message.truncate(message.floor_char_boundary(MESSAGE_MAX_BYTES));
-        Self { error, message: message.into() }
+        Self { error, message: message.into(), record: None }
     }
 
     /// For a look-up that failed or was denied.
@@ -78,7 +80,13 @@ impl From<PublishError> for Refusal {
             PublishError::DiskFull => ResponseError::KafkaStorageError,
             PublishError::Unavailable(_) => ResponseError::NotLeaderOrFollower,
         };
-        Self::new(code, error)
+        let record = match error {
+            PublishError::Timing { index, .. } | PublishError::Invalid(BatchError::MissingKey { index }) => {
+                Some(index)
+            }
+            _ => None,
+        };
+        Self { record, ..Self::new(code, error) }
     }
 }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use pheme_broker::access::Action;
@@ -131,7 +131,14 @@ async fn conclude(
                     }
                     answer.base_offset = -1;
                     answer.error_code = errors::for_client(refusal.error, version >= STORAGE_ERRORS_SINCE);
+                    let record = refusal.record;
                     answer.error_message = refusal.into_message();
+                    // With this, clients tell the record at fault from the rest of its batch.
+                    answer.record_errors.extend(record.map(|index| {
+                        BatchIndexAndErrorMessage::default()
+                            .with_batch_index(index)
+                            .with_batch_index_error_message(answer.error_message.clone())
+                    }));
                 }
             }
         }

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, TransactionalId};
-use pheme_broker::batch::{Builder, Compression, Producer};
+use pheme_broker::Timestamp;
+use pheme_broker::batch::{Builder, Compression, Producer, RecordHeader};
 use uuid::Uuid;
 
 use crate::support::*;
@@ -199,4 +200,20 @@ async fn a_producer_that_the_partition_has_forgotten_goes_on_and_is_checked_from
         assert_eq!(client.produce(&topic, sequenced(id, epoch, sequence, "a")).await.error_code, error);
     }
     assert_eq!(server.end_of(&topic), 3);
+}
+
+#[tokio::test]
+async fn a_refusal_for_a_header_names_the_record_and_the_reason() {
+    let server = TestServer::start().await;
+    let topic = server.topic("events", 1).await;
+    let mut builder = Builder::new(Compression::None);
+    for delay in ["5", "5s"] {
+        let header = RecordHeader { name: b"pheme-delay-ms", value: Some(delay.as_bytes()) };
+        builder.push(Timestamp(0), None, None, &[header]);
+    }
+    let answer = server.client().await.produce(&topic, builder.finish()).await;
+    assert_eq!(answer.error_code, ResponseError::InvalidRecord.code());
+    let [fault] = &answer.record_errors[..] else { panic!("{answer:?}") };
+    assert_eq!((fault.batch_index, &fault.batch_index_error_message), (1, &answer.error_message));
+    assert!(answer.error_message.unwrap().contains("pheme-delay-ms cannot be \"5s\""));
 }
