@@ -58,6 +58,18 @@ pub struct Fetched {
     pub batches: Vec<StoredBatch>,
 }
 
+impl Fetched {
+    /// For a client that asked from this offset and takes a marker of expired records for a message. A marker
+    /// after other batches is left for the next fetch, and one alone is put where its record is discarded.
+    pub fn hide_marker(&mut self, from: Offset) {
+        if let Some(StoredBatch(hole)) = self.batches.pop_if(|last| last.is_marker())
+            && self.batches.is_empty()
+        {
+            self.batches.push(StoredBatch(schedule::hole_behind(&hole, from)));
+        }
+    }
+}
+
 /// A record batch as its producer sent it, and its place in the log.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct StoredBatch(Item);
@@ -77,6 +89,11 @@ impl StoredBatch {
     /// The offset of its last record.
     pub fn last_offset(&self) -> Offset {
         self.0.span.last()
+    }
+
+    /// Whether it only stands for expired records.
+    pub fn is_marker(&self) -> bool {
+        Header::read(&self.0.bytes).is_ok_and(|header| header.is_control())
     }
 
     /// How its records are compressed.

@@ -102,8 +102,9 @@ impl Builder {
     }
 }
 
-/// A batch of one record that every client steps over without showing it: the end of an empty transaction.
-pub(crate) fn marker(timestamp: Timestamp) -> Bytes {
+/// A batch of one record that clients step over without showing it: the end of an empty transaction.
+/// The record has the batch's first offset, and the batch may reach further.
+pub(crate) fn marker(timestamp: Timestamp, last_offset_delta: i32) -> Bytes {
     const VERSION_AND_COMMIT: [u8; 4] = [0, 0, 0, 1];
     const VERSION_AND_COORDINATOR_EPOCH: [u8; 6] = [0; 6];
     // Producer ids count up from 0, so this one is nobody's.
@@ -111,6 +112,7 @@ pub(crate) fn marker(timestamp: Timestamp) -> Bytes {
         Builder::new(Compression::None).producer(Producer { id: 1 << 52, epoch: 0, base_sequence: -1 });
     builder.header.attributes |= attribute::CONTROL | attribute::TRANSACTIONAL;
     builder.push(timestamp, Some(&VERSION_AND_COMMIT), Some(&VERSION_AND_COORDINATOR_EPOCH), &[]);
+    builder.header.last_offset_delta = last_offset_delta;
     builder.finish()
 }
 

@@ -44,7 +44,21 @@ impl Expiries {
 
 /// Stands for expired records, the last of which had this offset.
 pub(crate) fn hole(offset: Offset, now: Timestamp, term: u64) -> Item {
-    Item::new(offset..=offset, now, now, term, batch::marker(now))
+    Item::new(offset..=offset, now, now, term, batch::marker(now, 0))
+}
+
+/// The same hole for a client that would show a marker's record. That lies just before `from`, where every
+/// client discards records, and the batch reaches to the hole's end, or as far as a batch can.
+pub(crate) fn hole_behind(hole: &Item, from: Offset) -> Item {
+    let (first, now) = (from.0 - 1, hole.span.last_appended());
+    let delta = i32::try_from(hole.span.last().0 - first).unwrap_or(i32::MAX);
+    Item::new(
+        Offset(first)..=Offset(first + i64::from(delta)),
+        now,
+        now,
+        hole.term,
+        batch::marker(now, delta),
+    )
 }
 
 /// The items of a read at `from`, which is not empty, less what has expired.

@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 pub use self::calls::{HeldCursor, HeldError, HeldMessage, HeldPage, HeldStats, NewDue};
 pub(crate) use self::calls::{Question, answer};
 pub(crate) use self::command::{HeldCommand, HeldReply};
-pub(crate) use self::expiry::{Expiry, hole, without_expired};
+pub(crate) use self::expiry::{Expiry, hole, hole_behind, without_expired};
 pub(crate) use self::held::{Held, INNER_ROLLING, SavedHeld};
 pub(crate) use self::plan::{Holding, plan};
 pub(crate) use self::stage::StageBudget;

@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use pheme_broker::batch::{Builder, Compression};
+use pheme_broker::batch::{Builder, Compression, Header, RecordHeader};
 use pheme_broker::{Timestamp, Topic};
 use uuid::Uuid;
 
@@ -226,4 +226,30 @@ async fn a_reader_reaches_the_end_when_records_have_been_compacted_away() {
     }
     eventually(async || !read_to_end(&mut client, &topic).await.contains(&"stale".to_owned())).await;
     assert_eq!(read_to_end(&mut client, &topic).await[0], "fresh");
+}
+
+#[tokio::test]
+async fn version_4_is_led_past_expired_records_by_no_record_that_it_would_show() {
+    let server = TestServer::start().await;
+    let topic = server.topic("events", 1).await;
+    let mut client = server.client().await;
+    let mut expired = Builder::new(Compression::None);
+    expired.push(Timestamp(0), None, None, &[RecordHeader { name: b"pheme-ttl-ms", value: Some(b"1") }]);
+    let expired = expired.finish();
+
+    client.produce(&topic, expired.clone()).await;
+    assert!(
+        batches_in(&client.call(4, &fetch_request(&topic, 0)).await.responses[0].partitions[0]).is_empty()
+    );
+    for batch in [batch(&["a"]), expired.clone(), expired] {
+        client.produce(&topic, batch).await;
+    }
+    // The offset asked for, and then the offset of the reply's last record, and its batch's last offset delta.
+    for (version, from, last) in [(4, 0, (1, 0)), (4, 2, (1, 2)), (5, 0, (3, 0)), (5, 2, (3, 0))] {
+        let response = client.call(version, &fetch_request(&topic, from)).await;
+        let partition = &response.responses[0].partitions[0];
+        let header = Header::read(batches_in(partition).last().unwrap()).unwrap();
+        assert_eq!((records_in(partition).last().unwrap().0, header.last_offset_delta), last);
+        assert_eq!(header.is_control(), (version, from) != (4, 0));
+    }
 }

@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchTopic;
 use pheme_broker::access::{Action, Resource};
-use pheme_broker::{Fetched, Offset, Partition, ReadLimit, TopicId};
+use pheme_broker::{Fetched, Offset, Partition, ReadError, ReadLimit, TopicId};
 use tokio::time::Instant;
 
 use self::encode::{Hints, Records, TOPIC_IDS_SINCE};
@@ -20,6 +20,10 @@ use super::nodes::Redirects;
 use super::{Context, errors};
 use crate::budget::Charge;
 use crate::limits::{CROWDED_POLL_MAX, FETCH_MAX_BYTES, FETCH_SHRUNK_BYTES, UNCHARGED_MAX_BYTES};
+
+/// kafka-python up to 2.0.2 fetches with version 4. It shows a control record as a message, and fails on a
+/// reply whose batches are all empty.
+const MARKERS_SINCE: i16 = 5;
 
 /// Where to read one of the request's partitions, or why not.
 type Source = Result<Cursor, ResponseError>;
@@ -57,6 +61,13 @@ pub(super) async fn answer(context: Context<'_>, request: FetchRequest) -> Recor
     if !reading.is_final && reading.bytes < size(request.min_bytes) && request.max_wait_ms > 0 {
         reading = long_poll(&context, &request, &sources, reading).await;
         withhold_denied(&context, &request.topics, &mut reading);
+    }
+    if context.version < MARKERS_SINCE {
+        for outcome in reading.partitions.iter_mut().zip(&sources) {
+            if let (Ok(fetched), Ok(cursor)) = outcome {
+                fetched.hide_marker(cursor.offset);
+            }
+        }
     }
     let charge = (reading.bytes > UNCHARGED_MAX_BYTES).then_some(reading.charge);
     let hints = redirect(&context, &request.topics, &reading.partitions);
@@ -150,7 +161,7 @@ async fn read<'a>(context: &Context<'a>, sources: &[Source], max_bytes: usize) -
         // The first batch is exempt from the limits, or a large one would stop its consumer for good.
         let limit =
             ReadLimit { max_bytes: cursor.max_bytes.min(room_bytes), at_least_one: reading.bytes == 0 };
-        match context.broker.fetch_here(cursor.partition, cursor.offset, limit).await {
+        match fetch(context, cursor, limit).await {
             Ok(fetched) => {
                 let (bytes, has_more) = (records_bytes(&fetched), stops_short(&fetched, cursor, limit));
                 // Trying to fill the last gap would cost a disk read for each remaining partition.
@@ -165,6 +176,15 @@ async fn read<'a>(context: &Context<'a>, sources: &[Source], max_bytes: usize) -
     }
     reading.charge.set(reading.bytes);
     reading
+}
+
+async fn fetch(context: &Context<'_>, cursor: Cursor, limit: ReadLimit) -> Result<Fetched, ReadError> {
+    let from = |offset| context.broker.fetch_here(cursor.partition, offset, limit);
+    let fetched = from(cursor.offset).await?;
+    // kafka-python 2.0 does not move past a marker that ends at offset 0, and would ask for it without pause.
+    let is_dead_end = context.version < MARKERS_SINCE
+        && matches!(&fetched.batches[..], [only] if only.last_offset() == Offset(0) && only.is_marker());
+    if is_dead_end { from(Offset(1)).await } else { Ok(fetched) }
 }
 
 fn stops_short(fetched: &Fetched, cursor: Cursor, limit: ReadLimit) -> bool {
