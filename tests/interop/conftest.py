@@ -11,9 +11,14 @@ from harness.server import Server
 
 
 @pytest.fixture(scope="session")
-def address(tmp_path_factory):
+def shared_server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("shared")) as server:
-        yield server.address
+        yield server
+
+
+@pytest.fixture(scope="session")
+def address(shared_server):
+    return shared_server.address
 
 
 @pytest.fixture(scope="session")

@@ -20,14 +20,14 @@ async def produce(address, topic, codec=None, acks=None, idempotent=False, login
             futures = [
                 await producer.send(topic, **lines.send_arguments(each, "timestamp_ms")) for each in records
             ]
-            lines.emit(sent=len(await asyncio.gather(*futures)))
+            lines.emit_sent([sent.offset for sent in await asyncio.gather(*futures)])
 
 
 class Listener(lines.Listener, ConsumerRebalanceListener):
     pass
 
 
-async def consume(address, topics, group, instance=None, login=None):
+async def consume(address, topics, group, instance=None, login=None, isolation=None, ends=False):
     consumer = AIOKafkaConsumer(
         bootstrap_servers=address,
         group_id=group,
@@ -36,6 +36,7 @@ async def consume(address, topics, group, instance=None, login=None):
         heartbeat_interval_ms=lines.HEARTBEAT_MS,
         fetch_max_wait_ms=lines.FETCH_WAIT_MS,
         **lines.login_arguments(login),
+        **lines.isolation_argument(isolation),
     )
     consumer.subscribe(topics, listener=Listener())
     ended = lines.end_of_input()
@@ -44,6 +45,9 @@ async def consume(address, topics, group, instance=None, login=None):
             for records in (await consumer.getmany(timeout_ms=50)).values():
                 for record in records:
                     lines.emit_consumer_record(record)
+            for partition in consumer.assignment() if ends else []:
+                if await consumer.position(partition) == consumer.highwater(partition):
+                    lines.emit(end=partition.partition)
 
 
 def check(outcomes):

@@ -1,6 +1,14 @@
 """Drives confluent-kafka."""
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaException, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 import librdkafka
@@ -8,9 +16,12 @@ import lines
 
 
 def produce(address, topic, **options):
-    def check(error, _):
+    offsets = []
+
+    def check(error, sent):
         if error:
             raise KafkaException(error)
+        offsets.append(sent.offset())
 
     producer = Producer({"bootstrap.servers": address, **librdkafka.producer_properties(**options)})
     # Without this, the first record for a topic may wait a second for the next metadata scan.
@@ -19,20 +30,29 @@ def produce(address, topic, **options):
         for record in records:
             producer.produce(topic, on_delivery=check, **lines.send_arguments(record, "timestamp"))
         producer.flush()
-        lines.emit(sent=len(records))
+        lines.emit_sent(offsets)
+        offsets.clear()
 
 
 def consume(address, topics, group, **options):
     properties = librdkafka.consumer_properties(**options)
-    consumer = Consumer({"bootstrap.servers": address, "group.id": group, **properties})
-    consumer.subscribe(
-        topics,
-        on_assign=lambda _, partitions: lines.emit_partitions("assigned", partitions),
-        on_revoke=lambda _, partitions: lines.emit_partitions("revoked", partitions),
-    )
+    consumer = Consumer({"bootstrap.servers": address, "group.id": group or "unused", **properties})
+    if group:
+        consumer.subscribe(
+            topics,
+            on_assign=lambda _, partitions: lines.emit_partitions("assigned", partitions),
+            on_revoke=lambda _, partitions: lines.emit_partitions("revoked", partitions),
+        )
+    else:
+        [topic] = topics
+        partitions = consumer.list_topics(topic).topics[topic].partitions
+        consumer.assign([TopicPartition(topic, index, OFFSET_BEGINNING) for index in partitions])
     ended = lines.end_of_input()
     while not ended.is_set():
         if (read := consumer.poll(0.05)) is None:
+            continue
+        if read.error() == KafkaError._PARTITION_EOF:
+            lines.emit(end=read.partition())
             continue
         if read.error():
             raise KafkaException(read.error())

@@ -29,7 +29,7 @@ def produce(address, topic, codec=None, acks=None, idempotent=None, login=None):
     for records in lines.requests():
         futures = [producer.send(topic, **lines.send_arguments(record, "timestamp_ms")) for record in records]
         producer.flush()
-        lines.emit(sent=len([future.get() for future in futures]))
+        lines.emit_sent([future.get().offset for future in futures])
     producer.close()
 
 
@@ -37,7 +37,7 @@ class Listener(lines.Listener, kafka.ConsumerRebalanceListener):
     pass
 
 
-def consume(address, topics, group, cooperative=False, instance=None, login=None):
+def consume(address, topics, group, cooperative=False, instance=None, login=None, isolation=None, ends=False):
     options = lines.login_arguments(login) | ({"group_instance_id": instance} if instance else {})
     if cooperative:
         from kafka.coordinator.assignors.cooperative_sticky import CooperativeStickyAssignor
@@ -49,6 +49,7 @@ def consume(address, topics, group, cooperative=False, instance=None, login=None
         auto_offset_reset="earliest",
         heartbeat_interval_ms=lines.HEARTBEAT_MS,
         fetch_max_wait_ms=lines.FETCH_WAIT_MS,
+        **lines.isolation_argument(isolation),
         **options,
     )
     consumer.subscribe(topics, listener=Listener())
@@ -57,6 +58,9 @@ def consume(address, topics, group, cooperative=False, instance=None, login=None
         for records in consumer.poll(timeout_ms=100).values():
             for record in records:
                 lines.emit_consumer_record(record)
+        for partition in consumer.assignment() if ends else []:
+            if consumer.position(partition) == consumer.highwater(partition):
+                lines.emit(end=partition.partition)
     consumer.close()
 
 

@@ -27,17 +27,29 @@ async function produce(kafka, { topic, codec, acks, idempotent }) {
     const messages = records.map((record) => ({ ...record, headers: Object.fromEntries(record.headers) }));
     // kafkajs retries by broker, not by partition. If a leader moves during a send to several partitions,
     // it skips records or sends them again under new sequence numbers, and reports success.
+    const offsets = [];
     for (const partition of new Set(messages.map((message) => message.partition))) {
       const own = messages.filter((message) => message.partition === partition);
-      await producer.send({ topic, messages: own, acks, compression: CODECS[codec] });
+      const [sent] = await producer.send({ topic, messages: own, acks, compression: CODECS[codec] });
+      offsets.push(Number(sent?.baseOffset));
     }
-    emit({ sent: records.length });
+    emit({ sent: records.length, offsets });
   }
   await producer.disconnect();
 }
 
-async function consume(kafka, { topics, group }) {
-  const consumer = kafka.consumer({ groupId: group, heartbeatInterval: 100, maxWaitTimeInMs: 100 });
+async function consume(kafka, { topics, group, isolation, ends }) {
+  const consumer = kafka.consumer({
+    groupId: group,
+    heartbeatInterval: 100,
+    maxWaitTimeInMs: 100,
+    readUncommitted: isolation === "read_uncommitted",
+  });
+  consumer.on(consumer.events.END_BATCH_PROCESS, ({ payload }) => {
+    if (ends && Number(payload.lastOffset) + 1 === Number(payload.highWatermark)) {
+      emit({ end: payload.partition });
+    }
+  });
   let held = [];
   consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
     emit({ revoked: held });

@@ -51,10 +51,13 @@ def report_rebalances(log):
         if "rebalanced" in line:
             partitions = sorted(int(index) for index in re.findall(r" \[(\d+)\]", line))
             lines.emit(**{"revoked" if "revoke" in line else "assigned": partitions})
+        if end := re.match(r"% Reached end of topic .* \[(\d+)\]", line):
+            lines.emit(end=int(end[1]))
 
 
 def consume(address, topics, group, **options):
-    command = [*kcat(address, librdkafka.consumer_properties(**options)), "-J", "-u", "-G", group, *topics]
+    source = ["-G", group, *topics] if group else ["-C", "-t", *topics]
+    command = [*kcat(address, librdkafka.consumer_properties(**options)), "-J", "-u", *source]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8"
     ) as process:

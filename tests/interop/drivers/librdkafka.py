@@ -8,7 +8,7 @@ def producer_properties(codec=None, acks=None, idempotent=None, login=None):
     return without_unset(properties) | login_properties(login)
 
 
-def consumer_properties(cooperative=False, instance=None, login=None):
+def consumer_properties(cooperative=False, instance=None, login=None, isolation=None, ends=None):
     return login_properties(login) | without_unset(
         {
             "auto.offset.reset": "earliest",
@@ -16,6 +16,8 @@ def consumer_properties(cooperative=False, instance=None, login=None):
             "fetch.wait.max.ms": FETCH_WAIT_MS,
             "partition.assignment.strategy": "cooperative-sticky" if cooperative else None,
             "group.instance.id": instance,
+            "isolation.level": isolation,
+            "enable.partition.eof": ends,
         }
     )
 

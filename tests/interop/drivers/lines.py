@@ -9,11 +9,13 @@ import threading
 HEARTBEAT_MS = 100
 FETCH_WAIT_MS = 100
 
+# kcat's driver emits from two threads.
+OUTPUT = threading.Lock()
+
 
 def emit(**event):
-    # One write, since kcat's driver emits from two threads.
-    sys.stdout.write(json.dumps(event) + "\n")
-    sys.stdout.flush()
+    with OUTPUT:
+        print(json.dumps(event), flush=True)
 
 
 def requests():
@@ -66,6 +68,14 @@ def login_arguments(login):
     }
     arguments = {names[name]: value for name, value in login.items() if name in names}
     return arguments | {"security_protocol": security_protocol(login), "ssl_context": context}
+
+
+def isolation_argument(isolation):
+    return {"isolation_level": isolation} if isolation else {}
+
+
+def emit_sent(offsets):
+    emit(sent=len(offsets), offsets=offsets)
 
 
 def emit_record(topic, partition, offset, timestamp, key, value, headers):

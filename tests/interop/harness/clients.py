@@ -45,7 +45,11 @@ class Client:
 
 
 def python_client(name, driver, *features):
-    return Client(name, [sys.executable, DRIVERS / driver], {*CODECS, "idempotent", "static", *features})
+    return Client(
+        name,
+        [sys.executable, DRIVERS / driver],
+        {*CODECS, "idempotent", "static", "alone", "isolation", "ends", *features},
+    )
 
 
 KCAT = python_client("kcat", "kcat_driver.py", "cooperative")
@@ -55,7 +59,7 @@ AIOKAFKA = python_client("aiokafka", "aiokafka_driver.py", "timestamps", "admin"
 KAFKAJS = Client(
     "kafkajs",
     ["node", DRIVERS / "kafkajs_driver.js"],
-    {"gzip", "snappy", "idempotent", "timestamps", "admin"},
+    {"gzip", "snappy", "idempotent", "timestamps", "admin", "isolation", "ends"},
     {
         "NODE_PATH": TOOLS / "node_modules",
         "KAFKAJS_PACKAGE": "kafkajs",
@@ -74,13 +78,13 @@ CLIENTS = [
     replace(
         KAFKA_PYTHON,
         name="kafka-python-2.0",
-        features=KAFKA_PYTHON.features - {"idempotent", "cooperative", "static"},
+        features=KAFKA_PYTHON.features - {"idempotent", "cooperative", "static", "isolation"},
         environment={"PYTHONPATH": TOOLS / "kafka-python-2.0"},
     ),
     replace(
         KAFKAJS,
         name="kafkajs-1.15",
-        features=KAFKAJS.features - {"idempotent"},
+        features=KAFKAJS.features - {"idempotent", "ends"},
         environment=KAFKAJS.environment | {"KAFKAJS_PACKAGE": "kafkajs-1.15"},
     ),
 ]

@@ -1,14 +1,12 @@
 """Pheme processes that form one cluster, and the ways in which they fail."""
 
 import contextlib
-import http.client
-import json
 import signal
 
 from .network import Cut, PeerProxy, Port
 from .relay import Relay
 from .server import Server
-from .waiting import DEADLINE_SECONDS, wait_until
+from .waiting import wait_until
 
 
 class Node(Server):
@@ -27,14 +25,6 @@ class Node(Server):
         self.advertised = kafka
         super().__init__(folder, *listeners, "--peer-advertise", self.proxy.address, *flags)
         stack.callback(self.kill)
-
-    def call(self, method, path):
-        with contextlib.closing(
-            http.client.HTTPConnection(self.http, timeout=DEADLINE_SECONDS)
-        ) as connection:
-            connection.request(method, path)
-            response = connection.getresponse()
-            return response.status, json.load(response)
 
     def status(self):
         """Waits while the node reopens its store, as it does to take over or to join again."""

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 
+from .records import now_ms
 from .waiting import DEADLINE_SECONDS, wait_until
 
 
@@ -35,7 +36,7 @@ class Driver:
     def collect_events(self):
         with self.process.stdout as output:
             for line in output:
-                self.events.append(json.loads(line))
+                self.events.append(json.loads(line) | {"heard_ms": now_ms()})
 
     def write(self, request):
         print(json.dumps(request), file=self.process.stdin, flush=True)

@@ -1,10 +1,14 @@
 """The pheme binary, on free ports and in a folder of its own."""
 
+import contextlib
+import http.client
+import json
 import os
 import subprocess
 import threading
+import uuid
 
-from .waiting import DEADLINE_SECONDS
+from .waiting import DEADLINE_SECONDS, wait_until
 
 
 class Server:
@@ -47,6 +51,27 @@ class Server:
                 if label == "ready":
                     return
         raise AssertionError(f"the server was not ready, and ended with {self.process.wait()}")
+
+    def call(self, method, path, body=None, headers=None):
+        """The status and the JSON of an HTTP answer."""
+        with contextlib.closing(
+            http.client.HTTPConnection(self.http, timeout=DEADLINE_SECONDS)
+        ) as connection:
+            connection.request(method, path, body and json.dumps(body), headers or {})
+            response = connection.getresponse()
+            return response.status, json.load(response)
+
+    def ask(self, method, path, body=None):
+        """The answer to a request that must succeed. It is repeated through a failover, and acts once."""
+        key = {"Idempotency-Key": uuid.uuid4().hex}
+
+        def attempt():
+            outcome = self.call(method, path, body, key)
+            return outcome[0] != 503 and outcome
+
+        status, answer = wait_until(attempt, f"{path} is available")
+        assert status < 300, answer
+        return answer
 
     def kill(self):
         self.process.kill()
