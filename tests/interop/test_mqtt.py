@@ -1,5 +1,7 @@
 """Real MQTT clients, with each other and with clients of the other protocols."""
 
+from contextlib import closing
+from http.client import HTTPConnection
 from urllib.request import urlopen
 
 import pytest
@@ -101,3 +103,13 @@ def test_a_sleeping_device_gets_commands_from_kafka_and_http_on_waking(plain, ve
     with wake() as device:
         assert device.wait_until_ready()
         assert device.wait_for_messages(2) == [f"{name}/valve open", f"{name}/lamp on"]
+
+
+def test_a_page_that_is_served_under_an_allowed_name_needs_no_login(tmp_path):
+    def status(host):
+        with closing(HTTPConnection(server.http, timeout=DEADLINE_SECONDS)) as connection:
+            connection.request("GET", "/v1/mqtt/routes", headers={"Host": host, "Origin": f"http://{host}"})
+            return connection.getresponse().status
+
+    with Server(tmp_path, "--http-allow-host", "one.example,two.example") as server:
+        assert [status("two.example:8080"), status("pages.example")] == [200, 403]

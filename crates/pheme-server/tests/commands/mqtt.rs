@@ -31,6 +31,23 @@ fn a_subscriber_gets_what_is_retained_and_then_what_is_published() {
 }
 
 #[test]
+fn a_member_of_a_shared_subscription_takes_only_what_it_prints() {
+    let home = Home::new();
+    let server = home.start("");
+    let pheme = |words: &str| home.pheme(&server, words);
+    pheme("pub ready yes --retain").text();
+    let mut members =
+        ["-n 2", ""].map(|flags| pheme(&format!("sub $share/workers/jobs ready {flags}")).begin());
+    members.iter_mut().for_each(|member| assert_eq!(member.line(), "ready yes"));
+    for job in 0..6 {
+        pheme(&format!("pub jobs {job}")).text();
+    }
+    let mut lines = [0, 1, 1, 1, 1, 1].map(|member| members[member].line());
+    lines.sort();
+    assert_eq!(lines, std::array::from_fn(|job| format!("jobs {job}")));
+}
+
+#[test]
 fn a_refusal_names_its_cause_at_every_qos() {
     let home = Home::new();
     let server = home.start("");
