@@ -25,6 +25,11 @@ def delayed(value, delay_ms, partition=0):
     return record(None, value, partition=partition, headers=headers)
 
 
+def java_partition(key, count):
+    """kafka-python's murmur2 is a port of Java's."""
+    return (murmur2(key.encode()) & 0x7FFFFFFF) % count
+
+
 class Pair:
     """A topic, one protocol that writes to it and one that reads it."""
 
@@ -34,16 +39,25 @@ class Pair:
         self.node.ask("POST", "/v1/topics", {"name": topic, "partitions": 6})
         partitions = self.node.ask("GET", self.path)["partitions"]
         self.partition = where(partitions, leader=leader.status()["node"])[0]["partition"]
+        self.node.ask("PUT", "/v1/mqtt/routes", {"filter": f"{topic}/#", "topic": topic})
+        # MQTT chooses a partition only by the key.
+        keys = (f"{topic}/{number}" for number in itertools.count())
+        self.key = next(key for key in keys if java_partition(key, len(partitions)) == self.partition)
         self.write = stack.enter_context(writer.writer(nodes, topic))
         self.read = stack.enter_context(reader.reader(nodes, topic))
-        self.write([delayed("ready", 0, self.partition)])
+        self.write([self.delayed("ready", 0)])
+
+    def delayed(self, value, delay_ms):
+        """At QoS 2, since a failover may repeat a message of QoS 1."""
+        held = delayed(value, delay_ms, self.partition)
+        return held | {"key": self.key, "headers": [*held["headers"], ["mqtt-qos", "2"]]}
 
     def wait_for(self, value):
         wait_until(lambda: value in dict(self.read()), f"{value!r} is read from {self.path}")
 
     def schedule(self):
         self.sent_ms = now_ms()
-        self.write([delayed(value, delay_ms, self.partition) for value, delay_ms in DELAYS_MS.items()])
+        self.write([self.delayed(value, delay_ms) for value, delay_ms in DELAYS_MS.items()])
         self.node.ask("POST", f"{self.path}/schedule/cancel", {"id": "cancelled"})
 
     def finish(self):
@@ -218,11 +232,8 @@ def test_an_unreadable_header_is_refused_with_the_reason(client, tmp_path, capfd
 
 
 def test_http_gives_a_key_the_partition_that_kafkas_java_producer_does(shared_server, new_topic):
-    """kafka-python's murmur2 is a port of Java's."""
     keys = [letters * length for letters in ("k", "é", "鍵🕊") for length in range(40)]
     for count in (2, 7, 12):
         path = f"/v1/topics/{new_topic(count)}/batches"
         sent = shared_server.ask("POST", path, {"messages": [{"key": key} for key in keys]})["messages"]
-        assert [each["partition"] for each in sent] == [
-            (murmur2(key.encode()) & 0x7FFFFFFF) % count for key in keys
-        ]
+        assert [each["partition"] for each in sent] == [java_partition(key, count) for key in keys]

@@ -1,6 +1,5 @@
 """Drives paho-mqtt; ../README.md describes the lines."""
 
-import queue
 import threading
 from urllib.parse import urlsplit
 
@@ -24,7 +23,7 @@ def emit_message(_client, _data, message):
     emit(message={"topic": message.topic, "payload": message.payload.decode(), "properties": dict(pairs)})
 
 
-def connect(urls, version, filters, qos, client_id="", login=None, origin=None):
+def connect(urls, version, filters, qos, client_id="", login=None, origin=None, pipelined=False):
     url, login = urlsplit(urls[0]), login or {}
     transport = "websockets" if url.scheme.startswith("ws") else "tcp"
     is_clean = None if version == 5 else not client_id
@@ -36,7 +35,7 @@ def connect(urls, version, filters, qos, client_id="", login=None, origin=None):
         client.username_pw_set(login["account"], login["password"])
     if origin:
         client.ws_set_options(headers={"Origin": origin})
-    ready, acknowledged = threading.Event(), queue.Queue()
+    ready, acknowledged = threading.Event(), threading.Semaphore(0)
 
     def become_ready(is_resumed):
         emit(ready=is_resumed)
@@ -51,9 +50,13 @@ def connect(urls, version, filters, qos, client_id="", login=None, origin=None):
         else:
             become_ready(flags.session_present)
 
+    def on_publish(_client, _data, _id, reason, _properties):
+        emit(**({"refused": str(reason)} if reason.is_failure else {"sent": 1}))
+        acknowledged.release()
+
     client.on_connect, client.on_message = on_connect, emit_message
     client.on_subscribe = lambda *_: become_ready(False)
-    client.on_publish = lambda _client, _data, _id, reason, _properties: acknowledged.put(reason)
+    client.on_publish = on_publish
     state = properties_of(PacketTypes.CONNECT, SessionExpiryInterval=client_id and 3600)
     client.connect(
         url.hostname,
@@ -71,8 +74,8 @@ def connect(urls, version, filters, qos, client_id="", login=None, origin=None):
             message["retain"],
             properties if version == 5 else None,
         )
-        assert not acknowledged.get().is_failure
-        emit(sent=1)
+        if not pipelined:
+            acknowledged.acquire()
     client.disconnect()
     client.loop_stop()
 

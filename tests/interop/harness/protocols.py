@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from .clients import CONFLUENT
 from .cluster import addresses
+from .mqtt import PAHO, url
 from .records import now_ms
 
 
@@ -65,4 +66,37 @@ class Http:
                 following.result()
 
 
-PROTOCOLS = [Kafka(), Http()]
+class Mqtt:
+    """The topic needs a route of `TOPIC/#`, and its records such keys."""
+
+    name = "mqtt"
+
+    @contextlib.contextmanager
+    def writer(self, nodes, _topic):
+        with PAHO.connect(url(nodes[0]), pipelined=True) as device:
+
+            def write(records):
+                count = len(device.all("sent")) + len(records)
+                for record in records:
+                    properties = dict(record["headers"])
+                    device.send(
+                        record["key"],
+                        record["value"],
+                        int(properties.pop("mqtt-qos", 1)),
+                        properties=properties,
+                    )
+                device.wait_for_acknowledgements(count)
+
+            yield write
+
+    @contextlib.contextmanager
+    def reader(self, nodes, topic):
+        with PAHO.connect(url(nodes[0]), filters=[f"{topic}/#"], client_id=topic) as device:
+            device.wait_until_ready()
+            events = device.events
+            yield lambda: [
+                (each["message"]["payload"], each["heard_ms"]) for each in events if "message" in each
+            ]
+
+
+PROTOCOLS = [Kafka(), Http(), Mqtt()]

@@ -1,5 +1,7 @@
 //! `pheme pub`, `pheme sub` and `pheme mqtt`.
 
+use std::collections::BTreeSet;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -39,12 +41,14 @@ fn a_member_of_a_shared_subscription_takes_only_what_it_prints() {
     let mut members =
         ["-n 2", ""].map(|flags| pheme(&format!("sub $share/workers/jobs ready {flags}")).begin());
     members.iter_mut().for_each(|member| assert_eq!(member.line(), "ready yes"));
-    for job in 0..6 {
-        pheme(&format!("pub jobs {job}")).text();
+    let mut sent = BTreeSet::new();
+    while !members[0].has_ended() {
+        let line = format!("jobs {}", sent.len());
+        pheme(&format!("pub {line}")).text();
+        sent.insert(line);
     }
-    let mut lines = [0, 1, 1, 1, 1, 1].map(|member| members[member].line());
-    lines.sort();
-    assert_eq!(lines, std::array::from_fn(|job| format!("jobs {job}")));
+    let printed = (0..sent.len()).map(|number| members[number.min(1)].line());
+    assert_eq!(printed.collect::<BTreeSet<_>>(), sent);
 }
 
 #[test]
