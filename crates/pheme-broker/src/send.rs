@@ -92,6 +92,17 @@ impl Draft {
 /// Drafts of one partition that go as one batch.
 type Run<'a> = &'a [(Partition, usize)];
 
+/// One batch of a request.
+struct Part<'a> {
+    number: u64,
+    /// How many parts of its partition come before it. It is queued only once those are stored: if one were
+    /// lost and this one stored, a repeat of the request would append the lost one after it.
+    wave: usize,
+    run: Run<'a>,
+    append: Append,
+    batch: Bytes,
+}
+
 impl Broker {
     /// Appends or holds these messages, and says where each went once all are durable. Those of one
     /// partition keep their order. All are checked before any is stored.
@@ -108,45 +119,49 @@ impl Broker {
         order.sort_by_key(|(partition, _)| partition.index());
 
         let now = core.options.clock.now();
-        let mut batches = Vec::new();
-        for (run, bytes) in runs(&order, &drafts, topic.config.max_batch_bytes) {
+        let mut parts = Vec::<Part<'_>>::new();
+        for (number, (run, bytes)) in (0..).zip(runs(&order, &drafts, topic.config.max_batch_bytes)) {
             let run = &order[run];
             core.check_room(topic, run[0].0)?;
-            batches
-                .push((run, build(topic, &drafts, run, bytes, now).map_err(|error| of_draft(error, run))?));
+            let (append, batch) =
+                build(topic, &drafts, run, bytes, now).map_err(|error| of_draft(error, run))?;
+            core.check_room_to_hold(&append)?;
+            let wave = parts.last().filter(|last| last.run[0].0 == run[0].0).map_or(0, |last| last.wave + 1);
+            parts.push(Part { number, wave, run, append, batch });
         }
-        let mut receipts = Vec::with_capacity(batches.len());
-        for (number, (run, (append, batch))) in batches.into_iter().enumerate() {
+        parts.sort_by_key(|part| part.wave);
+
+        let mut sent = vec![Sent { partition: 0, place: Place::At(Offset(0)) }; drafts.len()];
+        let mut receipts = Vec::with_capacity(parts.len());
+        let mut parts = parts.into_iter().peekable();
+        while let Some(Part { number, wave, run, append, batch }) = parts.next() {
             let budget = core.wait_for_room(batch.len()).await.map_err(PublishError::from)?;
             let queued = Queued { append, batch, record_count: run.len() as i32, budget };
-            receipts.push((
-                run,
-                core.enqueue(topic, run[0].0, queued, None, once.map(|once| once.part(number as u64))),
-            ));
-        }
-        let mut sent = vec![Sent { partition: 0, place: Place::At(Offset(0)) }; drafts.len()];
-        for (run, receipt) in receipts {
-            let Appended { mut base_offset, held_since, .. } =
-                receipt.await.map_err(|error| of_draft(error, run))?;
-            for &(partition, index) in run {
-                // Worked out from the reply, so that a repeat is told the due times of the first.
-                let due = held_since.and_then(|arrived| {
-                    let draft = &drafts[index];
-                    Terms::read(
-                        topic.config.timing,
-                        draft.timestamp.unwrap_or(arrived),
-                        arrived,
-                        draft.headers(),
-                    )
-                    .ok()?
-                    .due
-                });
-                let place = due.map_or(Place::At(base_offset), Place::HeldUntil);
-                base_offset.0 += i64::from(due.is_none());
-                sent[index] = Sent { partition: partition.index(), place };
+            receipts
+                .push((run, core.enqueue(topic, run[0].0, queued, None, once.map(|once| once.part(number)))));
+            if parts.peek().is_none_or(|next| next.wave != wave) {
+                for (run, receipt) in receipts.drain(..) {
+                    let appended = receipt.await.map_err(|error| of_draft(error, run))?;
+                    note_places(topic, &drafts, run, appended, &mut sent);
+                }
             }
         }
         Ok(sent)
+    }
+}
+
+fn note_places(topic: &Topic, drafts: &[Draft], run: Run<'_>, appended: Appended, sent: &mut [Sent]) {
+    let Appended { mut base_offset, held_since, .. } = appended;
+    for &(partition, index) in run {
+        // Worked out from the reply, so that a repeat is told the due times of the first.
+        let due = held_since.and_then(|arrived| {
+            let draft = &drafts[index];
+            let timestamp = draft.timestamp.unwrap_or(arrived);
+            Terms::read(topic.config.timing, timestamp, arrived, draft.headers()).ok()?.due
+        });
+        let place = due.map_or(Place::At(base_offset), Place::HeldUntil);
+        base_offset.0 += i64::from(due.is_none());
+        sent[index] = Sent { partition: partition.index(), place };
     }
 }
 

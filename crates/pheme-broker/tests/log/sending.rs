@@ -86,3 +86,15 @@ async fn a_repeated_creation_or_deletion_succeeds_again_and_does_nothing() {
     broker.delete_topic_named("t", once("delete", "")).await.unwrap();
     assert_eq!(broker.topic("t").map(|topic| topic.id), Some(second));
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_part_of_a_request_is_stored_after_one_of_its_partition_that_failed() {
+    let stream = Stream::create(&open(&TestDisk::new(0)).await, "t", &[("max.message.bytes", "500")]).await;
+    let value = "x".repeat(300);
+    let held = || draft(&value, &[("pheme-id", "taken"), ("pheme-delay-ms", "900000")]);
+    stream.broker.send(&stream.topic, vec![held()], None).await.unwrap();
+
+    stream.broker.send(&stream.topic, vec![held(), draft(&value, &[])], None).await.unwrap_err();
+    pass_seconds(1).await;
+    assert_eq!(stream.bounds(), (0, 0));
+}
