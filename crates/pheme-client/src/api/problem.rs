@@ -116,6 +116,8 @@ catalogue! {
     LimitReached = 429,
     /// The node that was named does not answer.
     NodeUnreachable = 502,
+    /// No node shows its cluster at the HTTP address that was named. It may be a peer port.
+    NoHttpAnswer = 502,
     /// The node is not serving, or there is no leader. A write may or may not have been made.
     Unavailable = 503,
     /// The disk is nearly full.

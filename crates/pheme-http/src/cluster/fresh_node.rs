@@ -22,7 +22,7 @@ pub(super) async fn peer_address(address: &str, cluster: &Cluster) -> Result<Str
         timeout(QUESTION_TIMEOUT, ask_status(address)).await.unwrap_or_else(|_| Err("silence".into()));
     let fresh = answer.map_err(|reason| {
         let advice = "if that node is up, and has TLS or a login, give its peer address";
-        Problem::new(Code::NodeUnreachable, format!("cannot ask {address:?} over HTTP: {reason}; {advice}"))
+        Problem::new(Code::NoHttpAnswer, format!("cannot ask {address:?} over HTTP: {reason}; {advice}"))
     })?;
     let fresh = fresh.ok_or_else(is_joining)?;
     let peer = &fresh.nodes.iter().find(|node| node.id == fresh.node).ok_or_else(is_joining)?.peer;

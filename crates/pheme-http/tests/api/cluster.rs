@@ -27,7 +27,7 @@ async fn a_node_is_found_by_its_http_address_or_the_refusal_says_what_to_do() {
     other.topic("orders", 1).await;
     assert!(add(&other).await.problem(Code::Conflict).contains("holds data"));
     other.token_for("admin", vec![]).await;
-    assert!(add(&other).await.problem(Code::NodeUnreachable).contains("give its peer address"));
+    assert!(add(&other).await.problem(Code::NoHttpAnswer).contains("give its peer address"));
     other.status.detach();
     add(&other).await.problem(Code::Unavailable);
     assert!(add(&TestNode::start().await).await.problem(Code::Conflict).contains("--peer"));

@@ -27,13 +27,9 @@ pub(crate) async fn add(client: &Client, node: &Address) -> Result<(ChangedNode,
         }
         None => NewNode::Http(address.clone()),
     };
-    // The same code comes when the address answers and its peer port does not. That error names the latter.
-    let is_silent = |error: &Error| {
-        error.code() == Some(Code::NodeUnreachable) && error.to_string().contains(&format!("{address:?}"))
-    };
     let added = match (client.add_node(&new).await, new) {
         // What does not answer HTTP is taken for a peer port.
-        (Err(error), NewNode::Http(_)) if is_silent(&error) => {
+        (Err(error), NewNode::Http(_)) if error.code() == Some(Code::NoHttpAnswer) => {
             client.add_node(&NewNode::Peer(address)).await?
         }
         (outcome, _) => outcome?,
