@@ -8,7 +8,7 @@ use pheme_cluster::{Boot, Clock, Cluster, ClusterOptions, Group, NodeId, OpenErr
 use pheme_storage::{StorageError, StoreSetup};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::{Registry, Unit};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::JoinSet;
 
 use crate::group::Groups;
@@ -76,6 +76,7 @@ pub(crate) struct Core {
     pub(crate) delivering: tokio::sync::Mutex<()>,
     pub(crate) in_flight_bytes: Arc<Semaphore>,
     pub(crate) checks: Arc<Semaphore>,
+    page_turns: Semaphore,
     pub(crate) unsure_starts: UnsureStarts,
     pub(crate) published_records: Counter,
     pub(crate) published_bytes: Counter,
@@ -107,6 +108,7 @@ impl Broker {
             delivering: tokio::sync::Mutex::new(()),
             in_flight_bytes: Arc::new(Semaphore::new(limits::IN_FLIGHT_MAX_BYTES)),
             checks: Arc::new(Semaphore::new(limits::CONCURRENT_CHECKS)),
+            page_turns: Semaphore::new(limits::CONCURRENT_PAGES),
             unsure_starts: UnsureStarts::default(),
             published_records: Counter::default(),
             published_bytes: Counter::default(),
@@ -157,6 +159,12 @@ impl Broker {
     /// Consumer groups and their committed offsets.
     pub fn groups(&self) -> &Groups {
         &self.groups
+    }
+
+    /// Waits for a turn at reading a page of messages for a client. It bounds the pages that are not yet
+    /// counted as replies, so hold it until nothing more is awaited before the reply is written.
+    pub async fn page_turn(&self) -> SemaphorePermit<'_> {
+        self.core.page_turns.acquire().await.expect("it is never closed")
     }
 
     /// The options it was opened with.

@@ -60,3 +60,6 @@ pub(crate) const REMEMBERED_EPOCHS: usize = 32;
 /// The distinct keys that one pass of compaction handles, at about 50 bytes each. A log with more
 /// takes several passes.
 pub(crate) const COMPACTION_MAX_KEYS: usize = 900_000;
+
+/// Pages that are being read from partitions at one time, for all readers, tails and polls of groups.
+pub const CONCURRENT_PAGES: usize = 128;

@@ -2,18 +2,23 @@
 //!
 //! A body takes room as it arrives, so one that stalls holds little. Half-read bodies could then fill the room
 //! and wait for each other. So a body that finds none moves to a reserve, where it waits once for all it needs.
+//!
+//! Before any of that, it waits once for all that it may come to within its account's own bound.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use parking_lot::Mutex;
+use tokio::sync::{AcquireError, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::limits::{
-    BODIES_MAX_BYTES, BODIES_RESERVE_BYTES, BODY_GRACE, BODY_MIN_BYTES_PER_SECOND, BODY_ROOM_TIMEOUT,
-    SMALL_BYTES,
+    ACCOUNT_BODIES_MAX_BYTES, BODIES_MAX_BYTES, BODIES_RESERVE_BYTES, BODY_GRACE, BODY_MIN_BYTES_PER_SECOND,
+    BODY_ROOM_TIMEOUT, SMALL_BYTES,
 };
 use crate::problem::{Code, Problem};
 
@@ -24,23 +29,43 @@ static ROOM: Room = Room::new(BODIES_MAX_BYTES, BODIES_RESERVE_BYTES);
 const GROWTH: usize = 4;
 
 /// A body's share of the room for all, given back when dropped.
-pub(crate) type Share<'a> = Option<SemaphorePermit<'a>>;
+#[derive(Default)]
+pub(crate) struct Share<'a> {
+    of_all: Option<SemaphorePermit<'a>>,
+    of_account: Option<OwnedSemaphorePermit>,
+}
 
-pub(crate) async fn read(body: Body, max_bytes: usize) -> Result<(Bytes, Share<'static>), Problem> {
-    ROOM.read(body, max_bytes).await
+/// `admit` is asked only about a body that needs room. It names the account to count that against, or refuses.
+pub(crate) async fn read<'a>(
+    body: Body,
+    max_bytes: usize,
+    admit: impl Fn() -> Result<&'a str, Problem>,
+) -> Result<(Bytes, Share<'static>), Problem> {
+    ROOM.read(body, max_bytes, admit).await
 }
 
 struct Room {
     common: Semaphore,
     reserve: Semaphore,
+    /// What is left to each account that has a large body under way.
+    accounts: Mutex<BTreeMap<String, Weak<Semaphore>>>,
 }
 
 impl Room {
     const fn new(common_bytes: usize, reserve_bytes: usize) -> Self {
-        Self { common: Semaphore::const_new(common_bytes), reserve: Semaphore::const_new(reserve_bytes) }
+        Self {
+            common: Semaphore::const_new(common_bytes),
+            reserve: Semaphore::const_new(reserve_bytes),
+            accounts: Mutex::new(BTreeMap::new()),
+        }
     }
 
-    async fn read(&self, mut body: Body, max_bytes: usize) -> Result<(Bytes, Share<'_>), Problem> {
+    async fn read<'a>(
+        &self,
+        mut body: Body,
+        max_bytes: usize,
+        admit: impl Fn() -> Result<&'a str, Problem>,
+    ) -> Result<(Bytes, Share<'_>), Problem> {
         let too_large =
             || Problem::new(Code::TooLarge, format!("this body may have at most {max_bytes} bytes"));
         let too_slow = |_| Problem::new(Code::Timeout, "the body did not arrive in time");
@@ -49,7 +74,7 @@ impl Room {
         if most_bytes > max_bytes {
             return Err(too_large());
         }
-        let (mut whole, mut share) = (Vec::new(), None);
+        let (mut whole, mut share) = (Vec::new(), Share::default());
         let mut deadline = Instant::now() + BODY_GRACE;
         while !body.is_end_stream()
             && let Some(frame) = timeout_at(deadline, body.frame()).await.map_err(too_slow)?
@@ -66,8 +91,17 @@ impl Room {
                 } else {
                     SMALL_BYTES.min(most_bytes)
                 });
-                if capacity > SMALL_BYTES && !self.try_grow(&mut share, capacity) {
-                    share = Some(self.wait_for_reserve(most_bytes).await?);
+                if capacity > SMALL_BYTES && share.of_account.is_none() {
+                    let left = match admit() {
+                        Ok(account) => self.left_to(account),
+                        Err(refusal) => return Err(Box::pin(discard(body, refusal)).await),
+                    };
+                    share.of_account =
+                        Some(Box::pin(wait(left.acquire_many_owned(most_bytes as u32))).await?);
+                    deadline = deadline.max(Instant::now() + BODY_GRACE);
+                }
+                if capacity > SMALL_BYTES && !self.try_grow(&mut share.of_all, capacity) {
+                    share.of_all = Some(wait(self.reserve.acquire_many(most_bytes as u32)).await?);
                     deadline = deadline.max(Instant::now() + BODY_GRACE);
                 }
                 if declared == Some(piece.len()) {
@@ -82,7 +116,7 @@ impl Room {
     }
 
     /// A share of the reserve is always large enough, so the two kinds are never merged.
-    fn try_grow<'a>(&'a self, share: &mut Share<'a>, bytes: usize) -> bool {
+    fn try_grow<'a>(&'a self, share: &mut Option<SemaphorePermit<'a>>, bytes: usize) -> bool {
         let held_bytes = share.as_ref().map_or(0, SemaphorePermit::num_permits);
         if held_bytes < bytes {
             let Ok(mut grown) = self.common.try_acquire_many((bytes - held_bytes) as u32) else {
@@ -94,12 +128,27 @@ impl Room {
         true
     }
 
-    async fn wait_for_reserve(&self, bytes: usize) -> Result<SemaphorePermit<'_>, Problem> {
-        let share = timeout(BODY_ROOM_TIMEOUT, self.reserve.acquire_many(bytes as u32)).await;
-        share.ok().and_then(Result::ok).ok_or_else(|| {
-            Problem::new(Code::Unavailable, "the node is taking in as many large bodies as it may; try again")
+    fn left_to(&self, account: &str) -> Arc<Semaphore> {
+        let mut accounts = self.accounts.lock();
+        accounts.get(account).and_then(Weak::upgrade).unwrap_or_else(|| {
+            accounts.retain(|_, left| left.strong_count() > 0);
+            let left = Arc::new(Semaphore::new(ACCOUNT_BODIES_MAX_BYTES));
+            accounts.insert(account.to_owned(), Arc::downgrade(&left));
+            left
         })
     }
+}
+
+async fn wait<T>(room: impl Future<Output = Result<T, AcquireError>>) -> Result<T, Problem> {
+    timeout(BODY_ROOM_TIMEOUT, room).await.ok().and_then(Result::ok).ok_or_else(|| {
+        Problem::new(Code::Unavailable, "the node is taking in as many large bodies as it may; try again")
+    })
+}
+
+/// A client that is still sending would see a broken connection instead of the refusal.
+async fn discard(mut body: Body, refusal: Problem) -> Problem {
+    let _ = timeout(BODY_GRACE, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+    refusal
 }
 
 #[cfg(test)]
@@ -123,7 +172,10 @@ mod tests {
     }
 
     async fn outcome(room: &Room, body: Body, max_bytes: usize) -> Result<usize, Code> {
-        room.read(body, max_bytes).await.map(|(bytes, _)| bytes.len()).map_err(|problem| problem.code)
+        room.read(body, max_bytes, || Ok(""))
+            .await
+            .map(|(bytes, _)| bytes.len())
+            .map_err(|problem| problem.code)
     }
 
     #[tokio::test(start_paused = true)]
@@ -146,12 +198,27 @@ mod tests {
     async fn with_no_room_large_bodies_are_refused_and_small_ones_go_on() {
         let room = Room::new(LARGE_BYTES, LARGE_BYTES);
         let of = |bytes| Body::from(vec![0; bytes]);
-        let first = room.read(of(LARGE_BYTES), LARGE_BYTES).await.unwrap();
-        let _second = room.read(of(LARGE_BYTES), LARGE_BYTES).await.unwrap();
+        let first = room.read(of(LARGE_BYTES), LARGE_BYTES, || Ok("")).await.unwrap();
+        let _second = room.read(of(LARGE_BYTES), LARGE_BYTES, || Ok("")).await.unwrap();
 
         assert_eq!(outcome(&room, of(SMALL_BYTES + 1), LARGE_BYTES).await, Err(Code::Unavailable));
         assert_eq!(outcome(&room, of(SMALL_BYTES), LARGE_BYTES).await, Ok(SMALL_BYTES));
         drop(first);
         assert_eq!(outcome(&room, of(LARGE_BYTES), LARGE_BYTES).await, Ok(LARGE_BYTES));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_account_cannot_take_all_the_room_and_one_that_is_refused_takes_none() {
+        let room = Room::new(BODIES_MAX_BYTES, 0);
+        let read = async |account: Result<&'static str, Code>, max_bytes| {
+            let admit = || account.map_err(|code| Problem::new(code, ""));
+            room.read(paced(1, LARGE_BYTES), max_bytes, admit).await.map_err(|problem| problem.code)
+        };
+        let first = read(Ok("billing"), ACCOUNT_BODIES_MAX_BYTES).await.unwrap();
+        assert_eq!(read(Ok("billing"), LARGE_BYTES).await.err(), Some(Code::Unavailable));
+        assert_eq!(read(Err(Code::Forbidden), LARGE_BYTES).await.err(), Some(Code::Forbidden));
+        assert!(read(Ok("admin"), LARGE_BYTES).await.is_ok());
+        drop(first);
+        assert!(read(Ok("billing"), LARGE_BYTES).await.is_ok());
     }
 }

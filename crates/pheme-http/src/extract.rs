@@ -8,15 +8,16 @@ use axum::http::request::Parts;
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
 use pheme_broker::Once;
+use pheme_broker::access::{Action, Resource};
 use pheme_client::api::IDEMPOTENCY_KEY;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, DeserializeSeed};
 
 use crate::Status;
 use crate::body::{self, Share};
-use crate::limits::{IDEMPOTENCY_KEY_MAX_BYTES, JSON_BODY_MAX_BYTES};
+use crate::limits::{IDEMPOTENCY_KEY_MAX_BYTES, JSON_BODY_MAX_BYTES, SMALL_BYTES};
 use crate::login::Caller;
-use crate::problem::Problem;
+use crate::problem::{Code, Problem};
 
 /// What the request headers that become part of a message start with.
 pub(crate) const OWN_HEADER_PREFIX: &str = "pheme-";
@@ -57,7 +58,8 @@ pub(crate) struct Change<T = NoBody, const MAX_BYTES: usize = JSON_BODY_MAX_BYTE
     pub(crate) body: T,
     /// From its `Idempotency-Key`.
     pub(crate) once: Option<Once>,
-    _share: Share<'static>,
+    /// Its room among all bodies. Drop it, and what is large in `body`, before a long wait.
+    pub(crate) share: Share<'static>,
 }
 
 #[derive(Deserialize)]
@@ -80,9 +82,9 @@ impl<const MAX_BYTES: usize> FromRequest<Status> for Change<Raw, MAX_BYTES> {
         if head.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             return Err(Problem::invalid("a body is taken as it is; send it without a Content-Encoding"));
         }
-        let (bytes, _share) = body::read(body, MAX_BYTES).await?;
+        let (bytes, share) = body::read(body, MAX_BYTES, || admit_large(&caller, head.uri.path())).await?;
         let once = once(&caller, &head, &bytes)?;
-        Ok(Self { caller, body: Raw { head, bytes }, once, _share })
+        Ok(Self { caller, body: Raw { head, bytes }, once, share })
     }
 }
 
@@ -90,10 +92,30 @@ impl<T: DeserializeOwned, const MAX_BYTES: usize> FromRequest<Status> for Change
     type Rejection = Problem;
 
     async fn from_request(request: Request, status: &Status) -> Result<Self, Problem> {
-        let Change { caller, body, once, _share } =
+        let Change { caller, body, once, share } =
             Change::<Raw, MAX_BYTES>::from_request(request, status).await?;
-        Ok(Self { caller, body: parse_json(&body.bytes, PhantomData)?, once, _share })
+        Ok(Self { caller, body: parse_json(&body.bytes, PhantomData)?, once, share })
     }
+}
+
+/// Keeps those whom the handler is sure to refuse from taking room for a large body. Gives the account's name.
+fn admit_large<'a>(caller: &'a Caller, path: &str) -> Result<&'a str, Problem> {
+    let segments: Vec<_> = path.split('/').skip(2).take(3).collect();
+    let name = percent_decode_str(segments.get(1).unwrap_or(&"")).decode_utf8_lossy();
+    match segments[..] {
+        ["topics", _, "messages" | "batches"] => caller.check(Action::Write, Resource::Topic(&name))?,
+        ["topics", _, ..] => caller.check(Action::Describe, Resource::Topic(&name))?,
+        ["groups", _, ..] => caller.check(Action::Describe, Resource::Group(&name))?,
+        // Of the rest, only lists of permissions are large.
+        _ if caller.principal.account().is_some_and(|account| !account.is_admin) => {
+            return Err(Problem::new(
+                Code::TooLarge,
+                format!("this body may have at most {SMALL_BYTES} bytes"),
+            ));
+        }
+        _ => {}
+    }
+    Ok(caller.principal.name())
 }
 
 pub(crate) fn parse_json<'a, S: DeserializeSeed<'a>>(body: &'a [u8], seed: S) -> Result<S::Value, Problem> {

@@ -28,6 +28,9 @@ pub(crate) const BODIES_MAX_BYTES: usize = 128 << 20;
 /// Room for the largest body twice.
 pub(crate) const BODIES_RESERVE_BYTES: usize = 2 * Batch::MAX_BYTES;
 
+/// One account's part of them, which leaves room for the largest body of another.
+pub(crate) const ACCOUNT_BODIES_MAX_BYTES: usize = BODIES_MAX_BYTES - Batch::MAX_BYTES;
+
 /// How long they wait before they are refused.
 pub(crate) const BODY_ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -71,9 +74,6 @@ pub(crate) const READ_MAX_PARTITIONS: usize = 2048;
 /// The messages of a page, unless `limit` is given, and the most that it may be.
 pub(crate) const PAGE_DEFAULT_MESSAGES: u32 = 1000;
 pub(crate) const PAGE_MAX_MESSAGES: u32 = 100_000;
-
-/// Pages that are being read from partitions at one time, for all clients.
-pub(crate) const CONCURRENT_PAGES: usize = 128;
 
 /// Pages of nothing but expired messages that one request passes over before it answers.
 pub(crate) const SKIPPED_PAGES_MAX: usize = 64;

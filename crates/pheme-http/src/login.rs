@@ -16,6 +16,9 @@ use crate::{Phase, Status, guard};
 /// What a node that is out of touch still serves, since an operator needs it to put that right.
 const REPAIR_PATHS: [&str; 3] = ["/v1/cluster", "/v1/whoami", "/metrics"];
 
+/// The one change to a cluster that needs no majority.
+const TAKEOVER_PATH: &str = "/v1/cluster/takeover";
+
 /// A client that is no stranger's web page, and that has logged in or need not.
 #[derive(Clone)]
 pub(crate) struct Caller {
@@ -45,7 +48,13 @@ impl FromRequestParts<Status> for Caller {
             Err(refusal) if is_catching_up && refusal.code == Code::LoginFailed => return Err(out_of_touch()),
             outcome => outcome?,
         };
-        let is_repair = || REPAIR_PATHS.iter().any(|path| request.uri.path().starts_with(path));
+        let is_repair = || {
+            let path = request.uri.path();
+            // The cluster may have got its first account while this node was down.
+            let is_trusted =
+                !principal.name().is_empty() || request.method.is_safe() || path == TAKEOVER_PATH;
+            is_trusted && REPAIR_PATHS.iter().any(|repair| path.starts_with(repair))
+        };
         if (is_catching_up || principal.is_unconfirmed()) && !is_repair() {
             return Err(out_of_touch());
         }

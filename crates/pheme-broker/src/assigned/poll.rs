@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::pin::{Pin, pin};
 
 use futures_util::future::{FusedFuture, FutureExt};
+use tokio::sync::SemaphorePermit;
 use tokio::time::sleep;
 
 use super::coordinator::{Answer, Call};
@@ -97,7 +98,7 @@ impl Broker {
             let taken = match self.recall_taken(caller, once).await? {
                 Some(taken) => taken,
                 None => {
-                    let (polled, marks) =
+                    let (polled, marks, _turn) =
                         self.gather(caller, &poll, &mut positions, &permit, patience.as_mut()).await?;
                     if !poll.at_most_once || marks.is_empty() {
                         return Ok(polled);
@@ -145,11 +146,12 @@ impl Broker {
         positions: &mut Positions,
         permit: impl Fn(&str) -> Result<(), E>,
         mut patience: Pin<&mut impl FusedFuture<Output = ()>>,
-    ) -> Result<(Polled, Vec<Mark>), E> {
+    ) -> Result<(Polled, Vec<Mark>, SemaphorePermit<'_>), E> {
         loop {
             let mut round = self.look(caller, poll, positions).await?;
             round.topics.iter().try_for_each(|topic| permit(topic))?;
             let has_backlog = round.cursors.iter().any(|cursor| cursor.backlog() > 0);
+            let turn = self.page_turn().await;
             let (runs, marks) = self.read_fairly(&mut round, poll.take).await?;
             let is_late = patience.is_terminated() || patience.as_mut().now_or_never().is_some();
             if runs.is_empty() && has_backlog {
@@ -160,6 +162,12 @@ impl Broker {
                 remember(positions, marks);
                 tokio::task::yield_now().await;
             } else if runs.is_empty() && !is_late {
+                drop(turn);
+                // A request may name any number of partitions, and only the member's own are kept while it waits.
+                *positions = Positions::new();
+                for Position { topic, partition, offset } in round.ahead() {
+                    positions.entry(topic).or_default().insert(partition, offset);
+                }
                 tokio::select! {
                 biased;
                 () = patience.as_mut() => {}
@@ -168,7 +176,7 @@ impl Broker {
             } else if runs.is_empty() && round.cursors.iter().any(|cursor| cursor.end.is_none()) {
                 return Err(AssignedError::from(Unavailable).into());
             } else {
-                return Ok((Polled { runs, next: round.ahead() }, marks));
+                return Ok((Polled { runs, next: round.ahead() }, marks, turn));
             }
         }
     }
@@ -265,6 +273,7 @@ impl Broker {
 
     /// The messages that an earlier sending of the same request took.
     async fn read_again(&self, marks: Vec<Mark>) -> Result<Polled, AssignedError> {
+        let _turn = self.page_turn().await;
         let mut polled = Polled::default();
         for mark in marks {
             let partition = partition_of(&*self.existing_topic(&mark.topic).await?, mark.partition)?;

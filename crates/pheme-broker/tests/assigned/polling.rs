@@ -3,7 +3,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use pheme_broker::Draft;
 use pheme_broker::assigned::{AssignedError, Joining, Poll, Start};
-use tokio::time::{Instant, sleep};
+use pheme_broker::limits::CONCURRENT_PAGES;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::readers::*;
 
@@ -129,4 +130,16 @@ async fn starting_at_the_latest_skips_only_what_came_before_the_groups_first_sub
     publish(&broker, 0, 1).await;
 
     assert_eq!(places(&join().await.poll(&broker, up_to(9)).await), [(0, 2)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_poll_waits_while_as_many_pages_are_being_read_as_may_be() {
+    let broker = broker_with(1).await;
+    publish(&broker, 0, 1).await;
+    let reader = Reader::join(&broker, "reader", &["orders"]).await;
+    let mut turns = join_all((0..CONCURRENT_PAGES).map(|_| broker.page_turn())).await;
+
+    assert!(timeout(Duration::from_secs(1), reader.poll(&broker, up_to(1))).await.is_err());
+    turns.pop();
+    assert_eq!(places(&reader.poll(&broker, up_to(1)).await), [(0, 0)]);
 }

@@ -4,7 +4,6 @@ use std::future::pending;
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use futures_util::FutureExt;
 use pheme_broker::access::{Action, Resource};
 use pheme_broker::{Take, assigned};
 use pheme_client::api::content::Each;
@@ -43,7 +42,7 @@ struct DeliveryView<'a, M> {
 )]
 pub(super) async fn poll(
     Path(path): Path<(String, String)>,
-    Change { caller, body, once, .. }: Change<Poll>,
+    Change { caller, body, once, share }: Change<Poll>,
 ) -> Result<Response, Problem> {
     let Poll { commit: done, from, topic, partition, at_most_once, max_messages, wait_ms } = body;
     let member = as_member(&caller, &path);
@@ -66,7 +65,10 @@ pub(super) async fn poll(
         caller.check(Action::Read, Resource::Group(member.group))?;
         caller.check(Action::Read, Resource::Topic(topic))
     };
-    let patience = long_poll.wait(pending::<()>()).map(drop);
+    let patience = async {
+        drop(share);
+        let _ = long_poll.wait(pending::<()>()).await;
+    };
     let assigned::Polled { runs, next } =
         caller.broker.poll_group(member, request, patience, permit, once).await?;
 

@@ -66,7 +66,7 @@ fn texts(receipts: &[Receipt]) -> Vec<String> {
 )]
 pub(super) async fn lease(
     names: Names,
-    Change { caller, body, once, .. }: Change<LeaseRequest>,
+    Change { caller, body, once, share }: Change<LeaseRequest>,
 ) -> Result<Response, Problem> {
     let queue = open(&caller, &names, Action::Read).await?;
     let poll = LongPoll::new(&caller, body.wait_ms)?;
@@ -81,6 +81,7 @@ pub(super) async fn lease(
     request.check()?;
     let part = |number| once.map(|once| once.part(number));
     let lost = queue.settle(parse(&body.acknowledge)?, Verdict::Acknowledge, part(1)).await?;
+    drop((body, share));
     let Path((topic, name)) = &names;
     let stop = async {
         tokio::select! {

@@ -7,18 +7,14 @@ use pheme_broker::access::{Action, Resource};
 use pheme_broker::{Broker, Message, ReadError, Take, Topic};
 use pheme_client::api::content::Each;
 use serde::Serialize;
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::cursor::{self, Position};
-use crate::limits::{CONCURRENT_PAGES, CONCURRENT_QUESTIONS, LEADER_POLL_INTERVAL, SKIPPED_PAGES_MAX};
+use crate::limits::{CONCURRENT_QUESTIONS, LEADER_POLL_INTERVAL, SKIPPED_PAGES_MAX};
 use crate::login::Caller;
 use crate::long_poll::LongPoll;
 use crate::problem::{Code, Problem};
 use crate::reply::{message_json, page_max_bytes};
-
-/// A page is counted as a reply only once it is written, so this bounds those that are not yet.
-static TURNS: Semaphore = Semaphore::const_new(CONCURRENT_PAGES);
 
 /// About what JSON adds to a message, and to a page.
 const FRAMING_BYTES: usize = 112;
@@ -138,7 +134,7 @@ impl Reader {
         let mut unread = self.unread(&mut found).await?;
         // A busy partition must not keep the others waiting.
         fastrand::shuffle(&mut unread);
-        let _turn = TURNS.acquire().await;
+        let _turn = self.caller.broker.page_turn().await;
         let max_bytes = self.take.max_bytes.min(page_max_bytes());
         for at in unread {
             if found.count >= self.take.max_messages || found.bytes >= max_bytes {

@@ -74,6 +74,30 @@ async fn a_node_that_is_catching_up_serves_only_what_an_operator_needs() {
 }
 
 #[tokio::test]
+async fn a_node_that_may_have_missed_the_first_account_lets_nobody_do_more_than_look_and_take_over() {
+    let node = TestNode::start_peer("s1", None).await;
+    node.status.enter(Phase::CatchingUp);
+
+    node.get("/v1/cluster").await.ok();
+    node.post("/v1/cluster/takeover").await.problem(Code::Conflict);
+    node.delete("/v1/cluster/nodes/s1").await.problem(Code::Unavailable);
+    node.delete("/v1/cluster/nodes/s1/drain").await.problem(Code::Unavailable);
+}
+
+#[tokio::test]
+async fn a_large_body_is_not_even_parsed_without_a_permission_on_what_it_is_for() {
+    let node = TestNode::start().await;
+    found(&node).await;
+    let secret = node.token_for("billing", vec![]).await;
+    let post = |path| node.post(path).with_secret(&secret).body(vec![b'x'; 3 << 20]);
+
+    post("/v1/topics/orders/batches").await.problem(Code::Forbidden);
+    post("/v1/topics/orders/queues/billing/lease").await.problem(Code::Forbidden);
+    post("/v1/groups/billing/members").await.problem(Code::Forbidden);
+    post("/v1/topics").await.problem(Code::TooLarge);
+}
+
+#[tokio::test]
 async fn an_open_tail_ends_when_its_permission_or_its_credential_goes() {
     let node = TestNode::start().await;
     node.topic("orders", 1).await;
