@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::RwLock;
 use reqwest::header::HeaderValue;
 
+use crate::check::Check;
 use crate::limits::PATIENCE_DEFAULT;
 use crate::nodes::Nodes;
 use crate::{Address, Credentials, Error, Tls};
@@ -36,7 +37,7 @@ impl Client {
 
     /// The same, with an authority to trust or a certificate to show.
     pub fn with_tls(addresses: impl IntoIterator<Item = impl ToString>, tls: Tls) -> Result<Self, Error> {
-        let route = Route { nodes: Nodes::new(addresses, &tls)?.into(), authorization: None };
+        let route = Route { nodes: Nodes::new(addresses, &tls, None)?.into(), authorization: None };
         Ok(Self { route: Arc::new(route.into()), tls: tls.into(), patience: PATIENCE_DEFAULT })
     }
 
@@ -45,9 +46,23 @@ impl Client {
         Ok(self.by(Route { authorization: Some(credentials.header()?), ..self.route() }))
     }
 
-    /// This client, sending no token or password.
+    /// This client, connecting to an address only when `check` has just passed it: each time, so also after a
+    /// connection has been closed. An address that fails is treated like a node that is down.
+    pub fn with_check<F>(self, check: impl Fn(Address) -> F + Send + Sync + 'static) -> Result<Self, Error>
+    where
+        F: Future<Output = Result<(), Error>> + Send + 'static,
+    {
+        let check = Check(Arc::new(move |address| Box::pin(check(address))));
+        Ok(self.by(Route {
+            nodes: Nodes::new(self.addresses(), &self.tls, Some(check))?.into(),
+            ..self.route()
+        }))
+    }
+
+    /// This client, sending no token or password, and so making no [check](Self::with_check).
     pub fn without_credentials(self) -> Self {
-        self.by(Route { authorization: None, ..self.route() })
+        let nodes = self.route().nodes;
+        self.by(Route { nodes: nodes.unchecked().map_or(nodes, Arc::new), authorization: None })
     }
 
     /// This client, trying again for this long after a call's first failure instead of 30 seconds. With
@@ -56,9 +71,11 @@ impl Client {
         Self { patience, ..self }
     }
 
-    /// A client of other addresses, with this one's credentials and settings.
+    /// A client of other addresses, with this one's credentials, check and settings.
     pub fn at(&self, addresses: impl IntoIterator<Item = impl ToString>) -> Result<Self, Error> {
-        Ok(self.by(Route { nodes: Nodes::new(addresses, &self.tls)?.into(), ..self.route() }))
+        let route = self.route();
+        let nodes = Nodes::new(addresses, &self.tls, route.nodes.check.clone())?.into();
+        Ok(self.by(Route { nodes, ..route }))
     }
 
     /// Gives this client and its clones the addresses and credentials of `other`, as when the cluster has

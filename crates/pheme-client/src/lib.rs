@@ -7,6 +7,7 @@ pub mod api;
 
 mod accounts;
 mod address;
+mod check;
 mod client;
 mod cluster;
 mod credentials;

@@ -11,6 +11,9 @@ pub(crate) const FIRST_CONTACT_PATIENCE: Duration = Duration::from_secs(2);
 /// A write is given up this long after it was first sent, since servers forget its key after two minutes.
 pub(crate) const WRITE_RETRY_WINDOW: Duration = Duration::from_secs(90);
 
+/// An attempt that is still under way is broken off then, so that it cannot arrive once the key is forgotten.
+pub(crate) const WRITE_DEADLINE: Duration = Duration::from_secs(100);
+
 /// The pause after the first round in which all addresses failed. It doubles with each further round.
 pub(crate) const PAUSE_MIN: Duration = Duration::from_millis(25);
 pub(crate) const PAUSE_MAX: Duration = Duration::from_secs(1);

@@ -1,5 +1,6 @@
 //! The nodes that a client may ask, and which of them to ask first.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -7,6 +8,7 @@ use reqwest::StatusCode;
 use reqwest::redirect::Policy;
 use tokio::time::sleep;
 
+use crate::check::{Check, Checked};
 use crate::error::root_cause;
 use crate::limits::{IDLE_CONNECTION_TIMEOUT, PROBE_INTERVAL, PROBE_TIMEOUT};
 use crate::{Address, Error, Tls};
@@ -17,27 +19,50 @@ pub(crate) struct Nodes {
     first: AtomicUsize,
     /// Until a node has answered, silence more likely means a wrong address than a restart.
     pub(crate) has_answered: AtomicBool,
+    pub(crate) check: Option<Check>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) address: Address,
     pub(crate) connections: reqwest::Client,
+    /// For what carries no credentials.
+    unchecked: reqwest::Client,
 }
 
 impl Nodes {
-    pub(crate) fn new(addresses: impl IntoIterator<Item = impl ToString>, tls: &Tls) -> Result<Self, Error> {
+    pub(crate) fn new(
+        addresses: impl IntoIterator<Item = impl ToString>,
+        tls: &Tls,
+        check: Option<Check>,
+    ) -> Result<Self, Error> {
         let node = |text: String| {
             let address =
                 text.parse().map_err(|error| Error::Invalid(format!("an address is malformed; {error}")))?;
-            Node::new(address, tls)
+            Node::new(address, tls, check.clone())
         };
         let all: Vec<_> =
             addresses.into_iter().map(|address| node(address.to_string())).collect::<Result<_, _>>()?;
         if all.is_empty() {
             return Err(Error::Invalid("a client needs at least one address".to_owned()));
         }
-        Ok(Self { all, first: 0.into(), has_answered: false.into() })
+        Ok(Self { all, first: 0.into(), has_answered: false.into(), check })
+    }
+
+    /// The same nodes without the check, if they have one.
+    pub(crate) fn unchecked(&self) -> Option<Self> {
+        self.check.as_ref()?;
+        let node = |Node { address, unchecked, .. }: &Node| Node {
+            address: address.clone(),
+            connections: unchecked.clone(),
+            unchecked: unchecked.clone(),
+        };
+        Some(Self {
+            all: self.iter().map(node).collect(),
+            first: 0.into(),
+            has_answered: false.into(),
+            check: None,
+        })
     }
 
     /// In the order in which they were given.
@@ -59,25 +84,15 @@ impl Nodes {
 }
 
 impl Node {
-    fn new(address: Address, tls: &Tls) -> Result<Self, Error> {
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("pheme-client/", env!("CARGO_PKG_VERSION")))
-            .redirect(Policy::none())
-            .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT);
-        if address.is_loopback() {
-            builder = builder.no_proxy();
-        }
-        // Loading the system's authorities takes time, and fails on a system that has none.
-        builder = if address.is_tls() { tls.configure(builder)? } else { builder.tls_certs_only([]) };
-        let connections = builder
-            .build()
-            .map_err(|error| Error::Invalid(format!("cannot set up TLS ({})", root_cause(&error))))?;
-        Ok(Self { address, connections })
+    fn new(address: Address, tls: &Tls, check: Option<Check>) -> Result<Self, Error> {
+        let unchecked = pool(&address, tls, None)?;
+        let connections = if check.is_some() { pool(&address, tls, check)? } else { unchecked.clone() };
+        Ok(Self { address, connections, unchecked })
     }
 
     /// The status of its `/readyz`, if it answers at all.
     pub(crate) async fn probe(&self) -> Option<StatusCode> {
-        let request = self.connections.get(self.address.url("/readyz"));
+        let request = self.unchecked.get(self.address.url("/readyz"));
         Some(request.timeout(PROBE_TIMEOUT).send().await.ok()?.status())
     }
 
@@ -88,4 +103,23 @@ impl Node {
             sleep(PROBE_INTERVAL).await;
         }
     }
+}
+
+fn pool(address: &Address, tls: &Tls, check: Option<Check>) -> Result<reqwest::Client, Error> {
+    // IPv4 first, as a server binds it. Anyone may listen on the same port of ::1.
+    let localhost = [(Ipv4Addr::LOCALHOST, 0).into(), (Ipv6Addr::LOCALHOST, 0).into()];
+    let mut builder = reqwest::Client::builder()
+        .user_agent(concat!("pheme-client/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
+        .resolve_to_addrs("localhost", &localhost)
+        .pool_idle_timeout(IDLE_CONNECTION_TIMEOUT);
+    if address.is_loopback() {
+        builder = builder.no_proxy();
+    }
+    if let Some(check) = check {
+        builder = builder.connector_layer(Checked { check, address: address.clone(), connector: () });
+    }
+    // Loading the system's authorities takes time, and fails on a system that has none.
+    builder = if address.is_tls() { tls.configure(builder)? } else { builder.tls_certs_only([]) };
+    builder.build().map_err(|error| Error::Invalid(format!("cannot set up TLS ({})", root_cause(&error))))
 }

@@ -16,7 +16,8 @@ use crate::api::{IDEMPOTENCY_KEY, Problem};
 use crate::client::Route;
 use crate::error::root_cause;
 use crate::limits::{
-    ANSWER_MAX_BYTES, ANSWER_TIMEOUT, FIRST_CONTACT_PATIENCE, PAUSE_MAX, PAUSE_MIN, WRITE_RETRY_WINDOW,
+    ANSWER_MAX_BYTES, ANSWER_TIMEOUT, FIRST_CONTACT_PATIENCE, PAUSE_MAX, PAUSE_MIN, WRITE_DEADLINE,
+    WRITE_RETRY_WINDOW,
 };
 use crate::nodes::Node;
 use crate::{Client, Error};
@@ -48,6 +49,11 @@ enum Miss {
 
 impl From<reqwest::Error> for Miss {
     fn from(error: reqwest::Error) -> Self {
+        let mut causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+        // A check that found the node starting.
+        if let Some(Error::Unavailable(problem)) = causes.find_map(|cause| cause.downcast_ref()) {
+            return Self::Problem(Problem::clone(problem));
+        }
         if error.is_connect() { Self::Absent(root_cause(&error)) } else { Self::Lost(root_cause(&error)) }
     }
 }
@@ -120,7 +126,8 @@ impl Request<'_> {
             let (mut problem, mut reason, mut are_all_absent) = (None, String::new(), true);
             let Route { nodes, authorization } = self.client.route();
             for node in nodes.round() {
-                let outcome = self.attempt(node, authorization.clone()).await;
+                let outcome =
+                    self.attempt(node, authorization.clone(), self.time_allowed(sent.elapsed())).await;
                 if matches!(outcome, Ok(_) | Err(Miss::Problem(_))) {
                     nodes.has_answered.store(true, Relaxed);
                 }
@@ -156,10 +163,17 @@ impl Request<'_> {
         }
     }
 
+    /// For an attempt that starts this long after the first. A long poll has arrived by the time that it waits.
+    fn time_allowed(&self, elapsed: Duration) -> Duration {
+        let left = if self.method.is_safe() { Duration::MAX } else { WRITE_DEADLINE.saturating_sub(elapsed) };
+        self.wait.saturating_add(ANSWER_TIMEOUT.min(left))
+    }
+
     async fn attempt<T: DeserializeOwned>(
         &self,
         node: &Node,
         authorization: Option<HeaderValue>,
+        time_allowed: Duration,
     ) -> Result<T, Miss> {
         let mut url = node.address.url(&self.path);
         url.set_query(self.query.as_deref());
@@ -177,7 +191,7 @@ impl Request<'_> {
         let started = Instant::now();
         let outcome = tokio::select! {
             biased;
-            outcome = timeout(self.wait.saturating_add(ANSWER_TIMEOUT), exchange) => outcome.ok(),
+            outcome = timeout(time_allowed, exchange) => outcome.ok(),
             () = node.hang() => None,
         };
         outcome.unwrap_or_else(|| Err(Miss::Lost(format!("silent for {} s", started.elapsed().as_secs()))))
@@ -195,4 +209,17 @@ async fn decode<T: DeserializeOwned>(mut response: Response) -> Result<T, Miss> 
         body.extend_from_slice(&chunk);
     }
     serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(|_| foreign())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_attempt_of_a_write_ends_well_before_its_key_is_forgotten() {
+        let client = Client::new(["127.0.0.1:1"]).unwrap();
+        let allowed = |method| client.request(method, &[]).time_allowed(WRITE_RETRY_WINDOW);
+        assert!((5..=20).contains(&allowed(Method::POST).as_secs()));
+        assert_eq!(allowed(Method::GET), ANSWER_TIMEOUT);
+    }
 }

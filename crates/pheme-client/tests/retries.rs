@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
@@ -83,4 +84,21 @@ async fn a_client_gives_up_when_its_patience_ends_and_at_once_on_what_is_no_node
         error.to_string().contains("something else answered") && heads.try_iter().count() == 1,
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn each_new_connection_is_checked_though_no_call_has_failed() {
+    let (address, heads) = server(&[DONE]);
+    let is_first = AtomicBool::new(true);
+    let check = move |_| {
+        let is_passed = is_first.swap(false, Ordering::Relaxed);
+        async move { is_passed.then_some(()).ok_or(Error::Invalid("a stranger".to_owned())) }
+    };
+    let client = Client::new([&address]).unwrap().with_patience(Duration::ZERO).with_check(check).unwrap();
+    client.delete_topic("a").await.unwrap();
+    for client in [client.clone(), client.at([address]).unwrap()] {
+        assert!(client.delete_topic("a").await.unwrap_err().to_string().contains("a stranger"));
+    }
+    assert_eq!(heads.try_iter().count(), 1);
+    client.without_credentials().delete_topic("a").await.unwrap();
 }

@@ -40,6 +40,8 @@ impl Access {
     }
 }
 
+/// A client asks about `localhost` only over TLS, where the certificate tells it who answers. Without TLS it names
+/// the IP address that it dialled, since 127.0.0.1 and ::1 can have different programs on one port.
 fn canonical(address: &str) -> String {
     let address = address.to_ascii_lowercase();
     address.strip_prefix("localhost:").map(|port| format!("127.0.0.1:{port}")).unwrap_or(address)

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::thread;
 
 use crate::certificates::Authority;
-use crate::run::Run;
+use crate::run::{LINE_TIMEOUT, Run};
 use crate::support::{BINARY, Home, Server};
 
 const PASSWORD: &str = " correct horse ";
@@ -96,8 +96,7 @@ fn a_saved_login_follows_its_cluster_to_new_ports_and_nodes_and_no_other() {
 }
 
 /// Passes requests without a body on to `server`, and gives its address and the heads that it has seen.
-fn relay(server: &Server) -> (String, std::sync::mpsc::Receiver<String>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+fn relay(server: &Server, listener: TcpListener) -> (String, std::sync::mpsc::Receiver<String>) {
     let (address, behind) = (listener.local_addr().unwrap().to_string(), server.reported("http").to_owned());
     let (seen, heads) = std::sync::mpsc::channel();
     thread::spawn(move || -> io::Result<()> {
@@ -119,7 +118,7 @@ fn a_saved_login_goes_through_a_proxy_only_after_a_login_there() {
     let home = Home::new();
     let server = home.start("");
     let secret = home.pheme(&server, "account create admin").text();
-    let (proxy, heads) = relay(&server);
+    let (proxy, heads) = relay(&server, TcpListener::bind("127.0.0.1:0").unwrap());
     let run = |words: &str| home.pheme(&server, &format!("{words} --server {proxy}"));
 
     run("whoami").failure().expect(24, &["needs a login"]);
@@ -127,6 +126,49 @@ fn a_saved_login_goes_through_a_proxy_only_after_a_login_there() {
     assert!(seen.contains("/v1/whoami") && !seen.contains("authorization"), "{seen}");
     run("login --token-file -").given(secret);
     assert_eq!(run("whoami").json()["account"]["name"], "admin");
+}
+
+#[test]
+fn at_localhost_a_login_goes_to_the_loopback_address_that_the_server_listens_on() {
+    for (own, other) in [("127.0.0.1", "[::1]"), ("[::1]", "127.0.0.1")] {
+        let home = Home::new();
+        let server = home.start(&format!("--http {own}:0"));
+        let secret = home.pheme(&server, "account create admin").text();
+        let port = server.reported("http").rsplit_once(':').unwrap().1;
+        let (_, heads) = relay(&server, TcpListener::bind(format!("{other}:{port}")).unwrap());
+        let run = |words: &str| home.pheme(&server, &format!("{words} --server localhost:{port}"));
+
+        assert_eq!(run("whoami").json()["account"]["name"], "admin");
+        run("login --token-file -").given(secret);
+        assert_eq!(run("whoami").json()["account"]["name"], "admin");
+        assert!(!heads.try_iter().any(|head| head.contains("authorization")));
+    }
+}
+
+#[test]
+fn no_credential_goes_to_what_has_taken_the_port_of_a_running_command_or_of_a_remembered_host() {
+    let home = Home::new();
+    let server = home.start("--name s1");
+    let secret = home.pheme(&server, "account create admin").text();
+    let address = server.reported("http").to_owned();
+    let shell = || {
+        let mut command = home.program(BINARY);
+        command.args(["shell", "a"]).env("PHEME_TOKEN", secret.trim());
+        command
+    };
+    shell().given(format!("add (name=s1 ip=127.0.0.1 port={})", address.rsplit_once(':').unwrap().1));
+    shell().given("create (topic=t)\npublish (topic=t value=1)");
+    let mut consumer = home.pheme(&server, "consume t --follow").begin();
+    assert_eq!(consumer.line(), "1");
+
+    server.stop();
+    let old_port = TcpListener::bind(address).unwrap();
+    let server = home.start("--name s1");
+    let (_, heads) = relay(&server, old_port);
+    let mut seen: Vec<_> = (0..3).map(|_| heads.recv_timeout(LINE_TIMEOUT).unwrap()).collect();
+    shell().feed("create (topic=u)").0.expect(20, &["did not prove"]);
+    seen.extend(heads.try_iter());
+    assert!(!seen.concat().contains("authorization"), "{seen:?}");
 }
 
 #[test]

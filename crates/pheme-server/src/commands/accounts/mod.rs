@@ -84,7 +84,8 @@ async fn log_in(target: &Target, name: Option<String>) -> Result<(), CommandErro
         Some(credentials) => credentials,
         None => Credentials::Token(prompt("Generated secret", "--token-file, or name the account")?),
     };
-    let account = client.with_credentials(&credentials)?.who_am_i().await?.account.ok_or_else(no_accounts)?;
+    let client = cluster.confine(&client)?.with_credentials(&credentials)?;
+    let account = client.who_am_i().await?.account.ok_or_else(no_accounts)?;
     let (Credentials::Token(password) | Credentials::Password { password, .. }) = credentials;
     cluster.save(&account.name, Secret(password))?;
     print(

@@ -1,5 +1,6 @@
 //! Which credentials a command logs in with: those that its flags or variables name, or else a saved login.
 
+mod proof;
 pub(super) mod saved;
 
 use std::env;
@@ -53,6 +54,10 @@ pub(crate) struct Login {
     /// Standard input and the prompt give them only once, and a command may make several clients.
     #[arg(skip)]
     read: OnceLock<Option<Credentials>>,
+
+    /// The key of the cluster that a shell is at, once it knows one.
+    #[arg(skip)]
+    pub(super) cluster_key: OnceLock<Vec<u8>>,
 }
 
 impl Login {
@@ -62,6 +67,28 @@ impl Login {
             Some(credentials) => Ok(client.with_credentials(&credentials)?),
             None if client.has_certificate() => Ok(client.without_credentials()),
             None => saved::apply(client.without_credentials()).await,
+        }
+    }
+
+    /// The same, for addresses that the user did not name. No credential goes to one without a proof.
+    pub(super) async fn apply_unnamed(&self, client: Client) -> Result<Client, CommandError> {
+        let Some(credentials) = self.given()? else { return self.apply(client).await };
+        let key = self.cluster_key.get().ok_or_else(|| {
+            let why = "these hosts were noted without a cluster's key, so they are sent no credentials";
+            CommandError::NoAnswer(format!("{why}; name them with `add` or --server"))
+        })?;
+        // A certificate shows that no stranger has passed the challenge on.
+        let client =
+            proof::require(client, key.clone(), |it| it.identity.is_own_address || it.address.is_tls())?;
+        Ok(client.with_credentials(&credentials)?)
+    }
+
+    /// Takes the client's cluster for the one that the shell is at, unless it knows one or this has no key.
+    pub(super) async fn learn_cluster_key(&self, client: &Client) {
+        if self.cluster_key.get().is_none()
+            && let Ok(Some(cluster)) = saved::Cluster::of(client).await
+        {
+            self.cluster_key.get_or_init(|| cluster.key());
         }
     }
 

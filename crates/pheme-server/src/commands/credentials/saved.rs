@@ -9,15 +9,15 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use pheme_broker::access::Identity;
 use pheme_client::api::accounts::Secret;
-use pheme_client::{Address, Client, Credentials, Error};
+use pheme_client::{Client, Credentials};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
+use super::proof::{self, Proof, prove};
 use crate::commands::CommandError;
 use crate::commands::output::note;
 
@@ -44,11 +44,6 @@ pub(crate) struct Cluster {
     proofs: Vec<Proof>,
 }
 
-struct Proof {
-    address: Address,
-    identity: Identity,
-}
-
 /// The client with its cluster's saved login, or as it is if there is none.
 pub(super) async fn apply(client: Client) -> Result<Client, CommandError> {
     let Some(cluster) = Cluster::saved(&client).await else { return Ok(client) };
@@ -59,8 +54,10 @@ pub(super) async fn apply(client: Client) -> Result<Client, CommandError> {
         note("the saved login is not for this address; `pheme login` saves it for this one too");
         return Ok(client);
     }
-    let credentials = Credentials::Password { account: login.account, password: login.password.0 };
-    Ok(client.at(trusted)?.with_credentials(&credentials)?)
+    let credentials =
+        Credentials::Password { account: login.account.clone(), password: login.password.0.clone() };
+    let client = proof::require(client.at(trusted)?, cluster.key(), move |proof| login.may_go_to(proof))?;
+    Ok(client.with_credentials(&credentials)?)
 }
 
 /// Forgets the logins of all clusters.
@@ -90,6 +87,7 @@ impl Cluster {
 
     /// The first cluster to answer whose file is wanted. It fails only if no address answers.
     async fn find(client: &Client, is_wanted: fn(&Path) -> bool) -> Result<Option<Self>, CommandError> {
+        let client = &client.clone().without_credentials().with_patience(PROOF_PATIENCE);
         let mut answers: FuturesUnordered<_> =
             client.addresses().into_iter().map(|it| prove(client, it)).collect();
         let (mut failure, mut has_answer) = (None, false);
@@ -110,6 +108,16 @@ impl Cluster {
             return Ok(Some(Self { path, proofs }));
         }
         failure.filter(|_| !has_answer).map_or(Ok(None), |error| Err(error.into()))
+    }
+
+    pub(super) fn key(&self) -> Vec<u8> {
+        self.proofs[0].identity.public_key.clone()
+    }
+
+    /// The client, kept to the addresses that have proved to be this cluster's.
+    pub(crate) fn confine(&self, client: &Client) -> Result<Client, CommandError> {
+        let proved = client.at(self.proofs.iter().map(|proof| &proof.address))?;
+        Ok(proof::require(proved, self.key(), |_| true)?)
     }
 
     pub(crate) fn login(&self) -> Result<Option<SavedLogin>, CommandError> {
@@ -148,22 +156,6 @@ impl Cluster {
             if_found(fs::remove_file(&self.path)).map_err(|error| local("remove", &self.path, &error))?;
         Ok(removed.is_some())
     }
-}
-
-/// `None` if the node answers, but with no genuine proof.
-async fn prove(client: &Client, address: Address) -> Result<Option<Proof>, Error> {
-    let (challenge, dialled) = (uuid::Uuid::new_v4().simple().to_string(), address.host_and_port());
-    let node = client.at([&address])?.with_patience(PROOF_PATIENCE);
-    let answer = match node.server_identity(&challenge, &dialled).await {
-        Err(Error::Refused(_)) => return Ok(None),
-        answer => answer?,
-    };
-    let identity = Identity {
-        public_key: BASE64_STANDARD.decode(answer.public_key_base64).unwrap_or_default(),
-        is_own_address: answer.is_own_address,
-        signature: BASE64_STANDARD.decode(answer.signature_base64).unwrap_or_default(),
-    };
-    Ok(identity.is_genuine(&challenge, &dialled).then_some(Proof { address, identity }))
 }
 
 fn folder() -> Result<PathBuf, CommandError> {

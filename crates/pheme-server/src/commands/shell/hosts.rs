@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use pheme_client::api::Code;
 use pheme_client::api::cluster::{ClusterStatus, Node, NodeState};
 use pheme_client::{Address, Client, Error};
@@ -18,6 +19,7 @@ use crate::commands::limits::SETTLE_TIMEOUT;
 use crate::commands::{CommandError, Target, output};
 
 const HOSTS_FILE: &str = "hosts";
+const KEY_PREFIX: &str = "key ";
 
 /// A file in the folder that this user's shells share, which is made if need be.
 pub(super) fn shared_file(name: &str) -> io::Result<PathBuf> {
@@ -28,16 +30,27 @@ pub(super) fn shared_file(name: &str) -> io::Result<PathBuf> {
     Ok(folder.join(name))
 }
 
-/// The addresses that the last `add` or `delete` of any shell left.
-pub(super) fn remembered() -> Vec<Address> {
-    let text = shared_file(HOSTS_FILE).and_then(fs::read_to_string).unwrap_or_default();
-    text.lines().filter_map(|line| line.parse().ok()).collect()
+/// What the last `add` or `delete` of any shell left.
+pub(super) struct Remembered {
+    pub(super) addresses: Vec<Address>,
+    /// Their cluster's, unless it had no accounts.
+    pub(super) key: Option<Vec<u8>>,
 }
 
-fn remember(addresses: &[Address]) -> io::Result<()> {
+pub(super) fn remembered() -> Remembered {
+    let text = shared_file(HOSTS_FILE).and_then(fs::read_to_string).unwrap_or_default();
+    Remembered {
+        addresses: text.lines().filter_map(|line| line.parse().ok()).collect(),
+        key: text.lines().find_map(|line| BASE64_STANDARD.decode(line.strip_prefix(KEY_PREFIX)?).ok()),
+    }
+}
+
+fn remember(addresses: &[Address], key: Option<&Vec<u8>>) -> io::Result<()> {
+    let key = key.map(|key| format!("{KEY_PREFIX}{}", BASE64_STANDARD.encode(key)));
+    let lines = addresses.iter().map(Address::to_string).chain(key);
     // Other shells read it at any moment.
     let draft = shared_file(&format!("{HOSTS_FILE}.{}", std::process::id()))?;
-    fs::write(&draft, addresses.iter().map(|address| format!("{address}\n")).collect::<String>())?;
+    fs::write(&draft, lines.map(|line| line + "\n").collect::<String>())?;
     fs::rename(draft, shared_file(HOSTS_FILE)?)
 }
 
@@ -48,7 +61,7 @@ pub(super) async fn redirect(
     addresses: &[Address],
 ) -> Result<(), CommandError> {
     if client.addresses() != addresses {
-        client.switch_to(&target.login.apply(client.at(addresses)?).await?);
+        client.switch_to(&target.login.apply_unnamed(client.at(addresses)?).await?);
     }
     Ok(())
 }
@@ -181,7 +194,7 @@ async fn settle(target: &Target, client: &Client) -> Result<(), CommandError> {
         Ok(outcome) => outcome?,
         Err(_) => output::note("partitions are still moving between the hosts, in the background"),
     }
-    remember(&hosts).map_err(|error| {
+    remember(&hosts, target.login.cluster_key.get()).map_err(|error| {
         CommandError::Local(format!("cannot note the hosts for later shells ({error}); give those --server"))
     })
 }

@@ -7,7 +7,7 @@ use pheme_client::api::groups::Joining;
 use pheme_client::{Address, Client, Error, Member};
 use tokio::sync::watch;
 
-use super::hosts;
+use super::hosts::{self, Remembered};
 use super::syntax::Item;
 use crate::commands::ending::leave;
 use crate::commands::{CommandError, Target};
@@ -27,12 +27,18 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(name: String, target: Target) -> Self {
-        Self { name, target, followed: hosts::remembered(), client: watch::Sender::new(None), member: None }
+        Self {
+            name,
+            target,
+            followed: hosts::remembered().addresses,
+            client: watch::Sender::new(None),
+            member: None,
+        }
     }
 
     /// Whether the user has ever said where a cluster is.
     pub(super) fn knows_cluster(&self) -> bool {
-        !self.target.server.is_empty() || !hosts::remembered().is_empty()
+        !self.target.server.is_empty() || !hosts::remembered().addresses.is_empty()
     }
 
     /// Joins the cluster of `--server`, or else of the last `add`, or else at the default address.
@@ -41,7 +47,7 @@ impl Link {
         let known = self.client.borrow().clone();
         let client = match known {
             Some(client) => client,
-            None => self.target.login.apply(self.anonymous()?).await?,
+            None => self.log_in().await?,
         };
         let member = match self.member.take() {
             Some(member) => member,
@@ -54,13 +60,32 @@ impl Link {
         Ok((client, self.member.insert(member)))
     }
 
+    async fn log_in(&self) -> Result<Client, CommandError> {
+        let (login, remembered) = (&self.target.login, self.remembered());
+        let client = match remembered {
+            Some(Remembered { addresses, key }) => {
+                if let Some(key) = key {
+                    login.cluster_key.get_or_init(|| key);
+                }
+                login.apply_unnamed(self.target.anonymous()?.at(addresses)?).await?
+            }
+            None => self.target.client().await?,
+        };
+        login.learn_cluster_key(&client).await;
+        Ok(client)
+    }
+
+    /// The remembered hosts, unless there are none or `--server` says where to go.
+    fn remembered(&self) -> Option<Remembered> {
+        Some(hosts::remembered()).filter(|hosts| self.target.server.is_empty() && !hosts.addresses.is_empty())
+    }
+
+    /// A client of where the shell is, or would go.
     fn anonymous(&self) -> Result<Client, CommandError> {
-        let (client, remembered) = (self.target.anonymous()?, hosts::remembered());
-        Ok(if self.target.server.is_empty() && !remembered.is_empty() {
-            client.at(remembered)?
-        } else {
-            client
-        })
+        let known = self.client.borrow().as_ref().map(Client::addresses);
+        let (client, addresses) =
+            (self.target.anonymous()?, known.or_else(|| Some(self.remembered()?.addresses)));
+        Ok(addresses.map_or(Ok(client.clone()), |addresses| client.at(addresses))?)
     }
 
     fn explain(&self, error: Error) -> CommandError {
@@ -74,17 +99,19 @@ impl Link {
         }
     }
 
-    /// Takes up what `add` or `delete` in another shell has changed, unless `--server` says where to go or
-    /// that shell is at another cluster while this one's still serves.
+    /// Takes up what `add` or `delete` in another shell has changed, unless `--server` says where to go or that
+    /// shell is at another cluster. A cluster without a key is left for another only once it no longer serves.
     pub(super) async fn follow_other_shells(&mut self) {
-        let (remembered, client) = (hosts::remembered(), self.client.borrow().clone());
-        if let Some(client) = client
-            && self.target.server.is_empty()
-            && remembered != self.followed
-            && (client.addresses().iter().any(|own| remembered.contains(own)) || !client.is_ready().await)
-            && hosts::redirect(&self.target, &client, &remembered).await.is_ok()
+        let client = self.client.borrow().clone();
+        let (Some(client), Some(Remembered { addresses, key })) = (client, self.remembered()) else { return };
+        let own = client.addresses();
+        if addresses != self.followed
+            && self.target.login.cluster_key.get().is_none_or(|own| Some(own) == key.as_ref())
+            && (addresses.iter().all(Address::is_tls) || !own.iter().any(Address::is_tls))
+            && (own.iter().any(|own| addresses.contains(own)) || !client.is_ready().await)
+            && hosts::redirect(&self.target, &client, &addresses).await.is_ok()
         {
-            self.followed = remembered;
+            self.followed = addresses;
         }
     }
 
@@ -93,8 +120,13 @@ impl Link {
         let hosts = hosts::meet(&self.target, &self.anonymous()?, items).await?;
         let client = match self.answering_cluster().await? {
             Some(client) => client,
-            None => hosts::founder(&hosts).client.clone(),
+            None => {
+                // The user has named these hosts, so they may be another cluster's.
+                self.target.login.cluster_key.take();
+                hosts::founder(&hosts).client.clone()
+            }
         };
+        self.target.login.learn_cluster_key(&client).await;
         let outcome = hosts::add(&self.target, &client, &hosts).await;
         // A member from before the servers were restarted on new ports keeps its subscriptions.
         let known = self.client.borrow().clone();
@@ -113,7 +145,11 @@ impl Link {
         if !is_named || matches!(probe.cluster().await, Err(Error::NoAnswer { .. })) {
             return Ok(None);
         }
-        Ok(Some(self.connect().await?.0))
+        match self.connect().await {
+            // What answers there has not proved to be the cluster.
+            Err(CommandError::NoAnswer(_)) => Ok(None),
+            outcome => Ok(Some(outcome?.0)),
+        }
     }
 
     pub(super) async fn close(self) {
