@@ -12,7 +12,7 @@ use crate::packet::{Content, Fault, Reason, is_name, property};
 const QOS: &[u8] = b"mqtt-qos";
 /// `1` for a retained message.
 pub(crate) const RETAIN: &[u8] = b"mqtt-retain";
-/// The publisher's client id, if it has a subscription that must not get its own messages.
+/// The publisher's account and client id, if it has a subscription that must not get its own messages.
 const CLIENT: &[u8] = b"mqtt-client";
 /// `1` if the payload is said to be UTF-8.
 const PAYLOAD_FORMAT: &[u8] = b"mqtt-payload-format";
@@ -122,6 +122,7 @@ impl<'a> Inbound<'a> {
             name: self.content.name.to_owned(),
             payload: Bytes::copy_from_slice(self.content.payload),
             headers,
+            will_of: None,
         }
     }
 }
@@ -135,6 +136,9 @@ pub(crate) struct Letter {
     payload: Bytes,
     #[prost(message, repeated, tag = 3)]
     headers: Vec<LetterHeader>,
+    /// The account whose will it is, which must still be allowed to publish it when it falls due.
+    #[prost(string, optional, tag = 4)]
+    pub(crate) will_of: Option<String>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -29,6 +29,9 @@ pub struct MqttOptions {
     pub refused_filters: Vec<String>,
     /// In place of [`SHARED_BACKLOG_MAX_BYTES`](crate::limits::SHARED_BACKLOG_MAX_BYTES).
     pub shared_backlog_max_bytes: Option<u64>,
+    /// A client that is owed more messages than this loses its state. It can only lower
+    /// [`BACKLOG_MAX_MESSAGES`](crate::limits::BACKLOG_MAX_MESSAGES).
+    pub backlog_max_messages: Option<u32>,
 }
 
 /// MQTT on one node. Clones share it, and dropping the last stops its background work.

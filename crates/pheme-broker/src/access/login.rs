@@ -58,6 +58,16 @@ impl Access {
         self.principal(Who::Operator)
     }
 
+    /// Stands in for an account that left something to be done later, or with `""` for an anonymous client.
+    /// It checks no credential, so never give it to a client.
+    pub fn on_behalf_of(&self, name: &str) -> Option<Principal> {
+        let who = match name {
+            "" => Who::Anonymous { is_lasting: self.core.options.allow_anonymous },
+            name => Who::Account(self.entry(name)?.seat),
+        };
+        Some(self.principal(who))
+    }
+
     /// Logs in with a generated secret alone.
     pub async fn with_token(&self, origin: Origin, token: impl AsRef<[u8]>) -> Result<Principal, LoginError> {
         self.with_unguessable(origin, self.entry_of_secret(token.as_ref()))

@@ -141,7 +141,7 @@ async fn sweep_layers(core: &Arc<Core>, shard: &Group<Shard>) -> Result<(), Stor
             |slot: &Slot| Some((slot.log.clone()?, slot.end, slot.layer.as_ref()?.reference_count() as u64));
         let Some((log, end, references)) = size(&shard.machine().layers[&number]) else { continue };
         let last = LayerSwept::decode(log.note()).unwrap_or_default();
-        let is_halved = references < last.references / 2;
+        let is_halved = 2 * references < last.references;
         if end.0 == last.end && !is_halved {
             continue;
         }

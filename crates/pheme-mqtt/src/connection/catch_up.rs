@@ -20,6 +20,8 @@ pub(super) struct Errands {
     pub(super) bodies: BTreeMap<u16, Option<Message>>,
     pub(super) retained: VecDeque<RetainedErrand>,
     pub(super) retained_parcel: Option<Parcel>,
+    /// The turn of that parcel's subscription, and the name that the parcel comes after.
+    parcel_place: (u64, Option<String>),
     /// The source to read next.
     behind: Option<(Source, Behind)>,
     /// Sources take turns. Absent once none is behind.
@@ -34,11 +36,26 @@ pub(super) struct RetainedErrand {
     /// Its starts are where the sources ended at this SUBSCRIBE.
     pub(super) subscription: Subscription,
     pub(super) after: Option<String>,
+    /// If so, an earlier connection may have sent those of QoS 0.
+    pub(super) is_resumed: bool,
 }
 
 impl Errands {
     pub(super) fn has_retained(&self) -> bool {
         self.retained_parcel.is_some() || !self.retained.is_empty()
+    }
+
+    /// Whose retained messages are being sent, and the last name that is done with.
+    pub(super) fn retained_place(&self) -> Option<(u64, Option<String>)> {
+        let Some(parcel) = &self.retained_parcel else {
+            return self
+                .retained
+                .front()
+                .map(|errand| (errand.subscription.retained_turn, errand.after.clone()));
+        };
+        let (turn, before) = &self.parcel_place;
+        let last = parcel.chunk.messages[..parcel.done].last().and_then(|message| message.key.as_deref());
+        Some((*turn, last.map(|name| String::from_utf8_lossy(name).into_owned()).or_else(|| before.clone())))
     }
 
     pub(super) fn are_done(&self) -> bool {
@@ -126,7 +143,8 @@ impl Client {
     }
 
     async fn fetch_retained(&mut self, errands: &mut Errands) -> Result<(), Unavailable> {
-        let Some(RetainedErrand { filter, subscription, after }) = errands.retained.front_mut() else {
+        let Some(RetainedErrand { filter, subscription, after, is_resumed }) = errands.retained.front_mut()
+        else {
             return Ok(());
         };
         let question = Question::Retained {
@@ -137,10 +155,14 @@ impl Client {
         let RetainedPage { messages, next } = self.seat.hub.ask_keeper(question).await?;
         let is_wanted = |(source, message): &(Source, Message)| {
             let may_read = |name| self.principal.check(Action::Read, Resource::RoutedTopic(name)).is_ok();
-            subscription.takes(*source, Offset(i64::MAX), Facts::of(message), self.seat.client_id())
+            subscription.takes(*source, Offset(i64::MAX), Facts::of(message), &self.seat.session)
+                && !(*is_resumed && Facts::of(message).qos == 0)
                 && self.seat.hub.routed_topic(*source).as_ref().is_none_or(|topic| may_read(&topic.name))
         };
-        let messages: Vec<_> = messages.into_iter().filter(is_wanted).map(|(_, message)| message).collect();
+        let mut messages: Vec<_> =
+            messages.into_iter().filter(is_wanted).map(|(_, message)| message).collect();
+        // So that one name says how far the client has come.
+        messages.sort_unstable_by(|one, other| one.key.cmp(&other.key));
         let claim = |(index, message)| Match {
             is_retained: true,
             ..Match::new(index, subscription, Facts::of(message))
@@ -148,7 +170,7 @@ impl Client {
         let matches: Vec<_> = messages.iter().enumerate().map(claim).collect();
         let chunk = Chunk { source: None, routed_topic: None, messages, next: Offset(0) };
         errands.retained_parcel = (!matches.is_empty()).then(|| Parcel::new(Arc::new(chunk), matches));
-        *after = next;
+        errands.parcel_place = (subscription.retained_turn, std::mem::replace(after, next));
         errands.retained.pop_front_if(|errand| errand.after.is_none());
         Ok(())
     }
@@ -162,29 +184,40 @@ impl Client {
         let hub = &self.seat.hub;
         let mapped = hub.mapping().partitions.get(&source).cloned();
         errands.last_read = Some(source);
-        let (chunk, behind) = match (backlog_then, &mapped) {
-            (Some(floor), _) => {
-                let question = Question::Backlog { session: self.seat.session.to_string(), source, from };
-                let BacklogPage { messages, next, is_last } = hub.ask_keeper(question).await?;
-                let start = mapped.as_ref().map_or(floor, |mapped| mapped.start.max(floor));
-                let behind = if is_last {
-                    Behind { from: next.max(start), backlog_then: None }
-                } else {
-                    Behind { from: next, backlog_then }
+        let ask_backlog = async || {
+            let question = Question::Backlog { session: self.seat.session.to_string(), source, from };
+            let BacklogPage { messages, next, is_last } = hub.ask_keeper(question).await?;
+            Ok((
+                Chunk { source: Some(source), routed_topic: hub.routed_topic(source), messages, next },
+                is_last,
+            ))
+        };
+        // Once the route that led to a stretch has gone, only the backlog has what is owed of it.
+        let readable = mapped.as_ref().filter(|mapped| backlog_then.is_none() && from >= mapped.start);
+        let mut is_backlog = readable.is_none();
+        let (chunk, behind) = match readable {
+            None => {
+                let (chunk, is_last) = ask_backlog().await?;
+                let floor = backlog_then.unwrap_or(from);
+                let behind = match (is_last, &mapped) {
+                    (false, _) => Some(Behind { from: chunk.next, backlog_then: Some(floor) }),
+                    (true, None) => None,
+                    (true, Some(mapped)) => {
+                        Some(Behind { from: chunk.next.max(floor).max(mapped.start), backlog_then: None })
+                    }
                 };
-                (
-                    Some(Chunk {
-                        source: Some(source),
-                        routed_topic: hub.routed_topic(source),
-                        messages,
-                        next,
-                    }),
-                    Some(behind),
-                )
+                (Some(chunk), behind)
             }
-            (None, None) => (None, None),
-            (None, Some(mapped)) => match hub.read(mapped, from).await {
-                Ok(chunk) => {
+            Some(mapped) => match hub.read(mapped, from).await {
+                Ok(mut chunk) => {
+                    // What compaction took out and the client is owed was first copied to its backlog.
+                    if self.is_tracked
+                        && mapped.target.topic.as_ref().is_some_and(|topic| topic.config.compacts())
+                        && (chunk.messages.len() as i64) < chunk.next.0 - from.0
+                        && let (owed, false) = ask_backlog().await?
+                    {
+                        (chunk, is_backlog) = (owed, true);
+                    }
                     let behind = Behind { from: chunk.next, backlog_then: None };
                     (Some(chunk), Some(behind))
                 }
@@ -201,12 +234,11 @@ impl Client {
         if let Some(chunk) = chunk {
             let trie = errands.trie.get_or_insert_with(|| self.own_trie());
             // What is in a backlog was admitted when it was copied.
-            let admits = |key: &[u8]| {
-                backlog_then.is_some() || mapped.as_ref().is_some_and(|mapped| mapped.target.admits(key))
-            };
+            let admits =
+                |key: &[u8]| is_backlog || mapped.as_ref().is_some_and(|mapped| mapped.target.admits(key));
             let mut matches = Vec::new();
             each_match(trie, &chunk.messages, admits, |index, facts, (), subscription| {
-                if subscription.takes(source, chunk.messages[index].offset, facts, self.seat.client_id()) {
+                if subscription.takes(source, chunk.messages[index].offset, facts, &self.seat.session) {
                     matches.push(Match::new(index, subscription, facts));
                 }
             });

@@ -14,7 +14,7 @@ use super::outbound::Outbound;
 use super::socket::Socket;
 use super::{Client, End, close, unavailable};
 use crate::hub::{Dismissal, Hub, Seat, check_permission};
-use crate::limits::{ALIASES_MAX, CLIENT_ID_MAX_BYTES, CONNECT_MAX_BYTES, CONNECT_TIMEOUT, WINDOW_MAX};
+use crate::limits::{ALIASES_MAX, CLIENT_ID_MAX_BYTES, CONNECT_TIMEOUT, WINDOW_MAX};
 use crate::packet::write::Dialect;
 use crate::packet::{Connect, Fault, Frame, Reason, Version, property};
 use crate::record;
@@ -63,6 +63,7 @@ pub(super) async fn greet<S: AsyncRead + AsyncWrite + Unpin>(
         properties.number(property::RECEIVE_MAX).map_or(WINDOW_MAX, |most| WINDOW_MAX.min(most as usize));
     let aliases_max = properties.number(property::ALIAS_MAX).map_or(0, |most| ALIASES_MAX.min(most as u16));
     let Arrived { is_resumed, subscriptions, progress, received, backlogs, .. } = arrived;
+    let retained_place = (progress.retained_turn, progress.retained_after.clone());
     let mut client = Client {
         seat,
         principal,
@@ -74,7 +75,7 @@ pub(super) async fn greet<S: AsyncRead + AsyncWrite + Unpin>(
         inbound: Inbound::new(received),
         outbound: Outbound::new(window, aliases_max, progress),
     };
-    if let Err(fault) = client.resume(subscriptions, backlogs).await {
+    if let Err(fault) = client.resume(subscriptions, backlogs, retained_place).await {
         return Err(Refusal(End::Fault(fault), Some(client.seat)));
     }
     socket.input.consume(frame.bytes);
@@ -93,10 +94,7 @@ impl Refusal {
 
 async fn first_packet<S: AsyncRead + AsyncWrite + Unpin>(socket: &mut Socket<S>) -> Result<Frame, Refusal> {
     loop {
-        let input = socket.input.unread();
-        Connect::check_first_byte(input)?;
-        if let Some(frame) = Frame::read(input, CONNECT_MAX_BYTES)?.filter(|frame| frame.bytes <= input.len())
-        {
+        if let Some(frame) = Connect::frame(socket.input.unread())? {
             return Ok(frame);
         }
         poll_fn(|task| socket.poll_read(task)).await.map_err(|_| Refusal(End::Lost, None))?;
@@ -147,7 +145,8 @@ async fn log_in(hub: &Hub, peer: &Peer, connect: &Connect<'_>) -> Result<Princip
 async fn will(hub: &Hub, principal: &Principal, connect: &Connect<'_>) -> Result<Option<Box<Will>>, Fault> {
     let Some(content) = connect.will else { return Ok(None) };
     let message = record::Inbound::new(content, None)?;
-    let (mapping, letter) = (hub.mapping(), message.to_letter());
+    let (mapping, mut letter) = (hub.mapping(), message.to_letter());
+    letter.will_of = Some(principal.name().to_owned());
     let target = mapping.target_of(&letter.name);
     check_permission(principal, Action::Write, &letter.name, target)?;
     if let Some((topic, partition)) = target.partition_of(&letter.name)

@@ -18,9 +18,9 @@ use crate::limits::{ALIASES_MAX, UNSYNCED_MAX_BYTES};
 use crate::mapping::Mapping;
 use crate::packet::{Ack, Content, Fault, Publish, Reason, Version, violation};
 use crate::record::{self, Letter};
-use crate::state::{Change, Receive, Reply, State};
+use crate::state::{Change, Receive, Reply, State, as_publisher};
 
-/// The most that a record takes beyond its packet, but for its publisher's client id.
+/// The most that a record takes beyond its packet, but for its publisher's name.
 const RECORD_OVERHEAD_BYTES: usize = 256;
 /// What a batch that awaits its sync costs beyond its bytes.
 const BATCH_OVERHEAD_BYTES: usize = 256;
@@ -158,7 +158,7 @@ impl Client {
         ack: Option<(Ack, u16)>,
         round: &Round,
     ) -> Result<Option<Errand>, Fault> {
-        let publisher = self.has_no_local.then(|| self.seat.client_id());
+        let publisher = self.has_no_local.then(|| as_publisher(&self.seat.session));
         let message = record::Inbound::new(content, publisher)?;
         let (name, hub) = (message.content.name, &self.seat.hub);
         let target = round.mapping.target_of(name);
@@ -204,19 +204,10 @@ impl Client {
         Ok(None)
     }
 
-    /// The id may be used again after PUBCOMP, so it is forgotten durably first.
+    /// The id may be used again after PUBCOMP, so it is forgotten durably first. An unknown one was released before
+    /// a connection was lost, and a client that heard of a failure would publish its message again.
     pub(super) fn take_release(&mut self, packet_id: u16) {
         let was_received = self.inbound.received.remove(&packet_id);
-        if !was_received && self.dialect.version == Version::Five {
-            let refusal =
-                Some(Reason::UNKNOWN_PACKET_ID.because("no message with this packet id awaits its release"));
-            return self.inbound.gathered.push(Gathered {
-                refusal,
-                acks: vec![(Ack::Pubcomp, packet_id)],
-                is_closed: true,
-                ..Gathered::default()
-            });
-        }
         let gathered = self.inbound.gathering(|last| last.batch.is_none());
         gathered.receive.released.extend((was_received && self.is_tracked).then_some(u32::from(packet_id)));
         gathered.acks.push((Ack::Pubcomp, packet_id));

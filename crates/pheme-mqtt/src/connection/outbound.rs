@@ -29,6 +29,8 @@ pub(super) struct Outbound {
     sent: Vec<Mark>,
     /// QoS 0 messages from before a resumed connection began may have been sent already.
     pub(super) resumed_at: Vec<Mark>,
+    /// The next [`Subscription::retained_turn`](crate::state::Subscription::retained_turn).
+    pub(super) retained_turn: u64,
     aliases: Option<Box<HashMap<Box<[u8]>, u16>>>,
     aliases_max: u16,
     /// Whether there is progress to record.
@@ -46,6 +48,7 @@ impl Outbound {
             member: None,
             sent: progress.sent,
             resumed_at: Vec::new(),
+            retained_turn: progress.retained_turn + 1,
             aliases: None,
             aliases_max,
             is_dirty: false,
@@ -57,7 +60,10 @@ impl Outbound {
     pub(super) fn progress(&mut self, with_flights: bool) -> Progress {
         self.is_dirty = false;
         let is_kept = |flight: &&Flight| with_flights && (flight.lease.is_none() || flight.qos == 2);
-        Progress { sent: self.sent.clone(), flights: self.flights.iter().filter(is_kept).cloned().collect() }
+        let flights = self.flights.iter().filter(is_kept).cloned().collect();
+        let place = self.errands.as_ref().and_then(|errands| errands.retained_place());
+        let (retained_turn, retained_after) = place.unwrap_or((self.retained_turn, None));
+        Progress { sent: self.sent.clone(), flights, retained_turn, retained_after }
     }
 
     pub(super) fn sent(&self, source: Source) -> Offset {
@@ -255,12 +261,26 @@ impl Client {
         is_repeat: bool,
         round: &mut Round<'_>,
     ) -> bool {
+        // An alias can take a packet past the client's maximum size.
+        self.outbound.aliases_max > 0 && self.write_with(true, message, flight, is_repeat, round)
+            || self.write_with(false, message, flight, is_repeat, round)
+    }
+
+    #[inline]
+    fn write_with(
+        &mut self,
+        uses_alias: bool,
+        message: &Message,
+        flight: &Flight,
+        is_repeat: bool,
+        round: &mut Round<'_>,
+    ) -> bool {
         let (mut name, mut new_alias) = (message.key.as_deref().unwrap_or_default(), None);
         if self.dialect.version == Version::Five {
             round.properties.clear();
             record::put_properties(&mut round.properties, message, round.now);
             flight.subscription_ids.iter().for_each(|&id| round.properties.subscription_id(id));
-            if self.outbound.aliases_max > 0 {
+            if uses_alias {
                 let aliases = self.outbound.aliases.get_or_insert_default();
                 let known = aliases.get(name).copied();
                 new_alias = Some(aliases.len() as u16 + 1)

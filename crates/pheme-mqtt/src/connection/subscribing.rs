@@ -81,14 +81,24 @@ impl Client {
                 continue;
             }
             let Wish { filter, qos, is_no_local, keeps_retain, retain_handling } = wish;
-            let earlier = self.seat.subscriptions.get(filter.as_str()).map(|earlier| earlier.starts.clone());
-            let (is_new, starts) = (earlier.is_none(), earlier.unwrap_or_default());
+            let earlier = self.seat.subscriptions.get(filter.as_str());
+            let is_new = earlier.is_none();
+            let (starts, mut retained_turn) =
+                earlier.map(|earlier| (earlier.starts.clone(), earlier.retained_turn)).unwrap_or_default();
+            let gets_retained = !is_shared(&filter)
+                && (retain_handling == RetainHandling::Always
+                    || (retain_handling == RetainHandling::IfNew && is_new));
+            if gets_retained {
+                retained_turn = self.outbound.retained_turn;
+                self.outbound.retained_turn += 1;
+            }
             let subscription = Subscription {
                 qos: qos.into(),
                 is_no_local,
                 keeps_retain,
                 id: request.subscription_id,
                 starts,
+                retained_turn,
             };
             let mut ends: Vec<_> = ends
                 .iter()
@@ -102,13 +112,12 @@ impl Client {
                 continue;
             }
             let subscription = self.seat.subscribe(&filter, subscription, &mut ends, is_new).clone();
-            if retain_handling == RetainHandling::Always
-                || (retain_handling == RetainHandling::IfNew && is_new)
-            {
+            if gets_retained {
                 let errand = RetainedErrand {
                     filter: filter.clone(),
                     subscription: Subscription { starts: ends, ..subscription.clone() },
                     after: None,
+                    is_resumed: false,
                 };
                 self.queue_retained(errand);
             }
@@ -168,11 +177,30 @@ impl Client {
         }
     }
 
+    /// Queues the retained messages that subscriptions of QoS 1 and 2 were still owed when a connection ended.
+    fn resume_retained(
+        &mut self,
+        all: &BTreeMap<String, Subscription>,
+        (turn, after): (u64, Option<String>),
+    ) {
+        let mut owed: Vec<_> = all.iter().filter(|(_, one)| one.retained_turn >= turn.max(1)).collect();
+        owed.sort_unstable_by_key(|(_, subscription)| subscription.retained_turn);
+        for (filter, subscription) in owed {
+            self.outbound.retained_turn = subscription.retained_turn + 1;
+            if subscription.qos > 0 {
+                let after = after.clone().filter(|_| subscription.retained_turn == turn);
+                let (filter, subscription) = (filter.clone(), subscription.clone());
+                self.queue_retained(RetainedErrand { filter, subscription, after, is_resumed: true });
+            }
+        }
+    }
+
     /// Picks up a stored session. What it is owed comes from its backlogs, and then from the sources.
     pub(super) async fn resume(
         &mut self,
         mut subscriptions: BTreeMap<String, Subscription>,
         backlogs: Vec<Source>,
+        retained_place: (u64, Option<String>),
     ) -> Result<(), Fault> {
         self.resume_leases().await?;
         for (filter, subscription) in subscriptions.extract_if(.., |filter, _| is_shared(filter)) {
@@ -187,6 +215,7 @@ impl Client {
                 Behind { from: self.outbound.sent(source), backlog_then: Some(Offset(0)) },
             );
         }
+        self.resume_retained(&subscriptions, retained_place);
         for (filter, subscription) in subscriptions {
             self.has_no_local |= subscription.is_no_local;
             self.seat.subscribe(&filter, subscription, &mut ends, false);

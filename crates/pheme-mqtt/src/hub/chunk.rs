@@ -3,6 +3,7 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
+use pheme_broker::limits::BATCH_MAX_BYTES;
 use pheme_broker::{Message, Offset, ReadError, Take, Topic};
 
 use super::Hub;
@@ -94,10 +95,12 @@ pub(crate) fn each_match<'a, K: Eq + Hash, V>(
 impl Hub {
     pub(crate) async fn read(&self, mapped: &Mapped, from: Offset) -> Result<Chunk, ReadError> {
         const { assert!(CHUNK_MESSAGES <= u16::MAX as usize) };
-        let page = self
+        let mut page = self
             .broker
             .read(mapped.partition, from, Take { max_messages: CHUNK_MESSAGES, max_bytes: CHUNK_BYTES })
             .await?;
+        // A compressed record can unpack to more than a packet, a command or a call between nodes holds.
+        page.messages.retain(|message| message.bytes() <= BATCH_MAX_BYTES);
         let routed_topic = mapped.target.topic.clone().filter(|_| !mapped.target.is_default());
         Ok(Chunk {
             source: Some(mapped.partition.into()),

@@ -37,7 +37,7 @@ pub(super) struct Feed {
 
 pub(super) struct Inbox {
     pub(super) ticket: u64,
-    pub(super) client_id: Box<str>,
+    pub(super) session: Box<str>,
     pub(super) signal: Arc<Signal>,
     pub(super) parcels: Vec<Parcel>,
     pub(super) bytes: usize,
@@ -170,7 +170,7 @@ impl Live {
             |index, facts, &seat, subscription| {
                 count += 1;
                 if let Some(inbox) = &mut self.inboxes[seat as usize]
-                    && subscription.takes(source, chunk.messages[index].offset, facts, &inbox.client_id)
+                    && subscription.takes(source, chunk.messages[index].offset, facts, &inbox.session)
                 {
                     inbox.offer(source, chunk, chunk_bytes, Match::new(index, subscription, facts));
                 }

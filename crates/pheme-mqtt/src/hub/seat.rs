@@ -34,7 +34,7 @@ impl Seat {
         live.tickets_issued += 1;
         let inbox = Inbox {
             ticket: live.tickets_issued,
-            client_id: split_session_name(&session).1.into(),
+            session: session.as_str().into(),
             signal: signal.clone(),
             parcels: Vec::new(),
             bytes: 0,

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use pheme_broker::{PublishError, Unavailable};
+use pheme_broker::{PublishError, Unavailable, access};
 
 use super::until;
-use crate::hub::Hub;
+use crate::hub::{Hub, check_permission};
 use crate::limits::OUTBOX_ROUND;
+use crate::record::Letter;
 use crate::state::{Action, Deliver, Reply, State};
 
 pub(super) async fn keep_posting(hub: &Hub) -> Result<(), PublishError> {
@@ -19,6 +20,9 @@ pub(super) async fn keep_posting(hub: &Hub) -> Result<(), PublishError> {
         let letters = until(hub, |state| Some(first(state)).filter(|letters| !letters.is_empty())).await?;
         let (mut outcomes, mut last_by_shard) = (Vec::new(), BTreeMap::new());
         for (number, letter) in &letters {
+            if !is_allowed(hub, letter).await? {
+                continue;
+            }
             hub.create(hub.mapping().target_of(&letter.name)).await.map_err(|_| Unavailable)?;
             let mapping = hub.mapping();
             let (topic, partition) =
@@ -49,6 +53,27 @@ pub(super) async fn keep_posting(hub: &Hub) -> Result<(), PublishError> {
         }
         hub.layer.propose(&Action::Delivered(done).into()).await?;
     }
+}
+
+async fn is_allowed(hub: &Hub, Letter { name, will_of, .. }: &Letter) -> Result<bool, Unavailable> {
+    let Some(account) = will_of else { return Ok(true) };
+    let may_write = || {
+        let principal = hub.broker.access().on_behalf_of(account);
+        principal.is_some_and(|principal| {
+            check_permission(&principal, access::Action::Write, name, hub.mapping().target_of(name)).is_ok()
+        })
+    };
+    if may_write() {
+        return Ok(true);
+    }
+    // This node may only have yet to hear of the permission.
+    hub.broker.cluster().catch_up().await?;
+    let is_allowed = may_write();
+    if !is_allowed {
+        hub.metrics.refusals.inc();
+        tracing::warn!(topic = ?name, ?account, "a will was dropped, since its account may no longer publish it");
+    }
+    Ok(is_allowed)
 }
 
 /// Succeeds if trying again would not help.

@@ -3,6 +3,7 @@
 //! Each partition is pinned at its cursor, so retention passes nothing that has not been looked at.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use memchr::memmem;
@@ -11,7 +12,7 @@ use pheme_broker::route::RETIRING_TIME;
 use pheme_broker::{Message, Offset, Partition, PublishError, ReadError, ReadLimit, Unavailable};
 use tokio::sync::{Mutex, watch};
 use tokio::task::yield_now;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::hub::{Dismissal, Hub, each_match};
 use crate::limits::{COPY_LAG, COPY_MAX_ENTRIES, RETAINED_SCAN_INTERVAL};
@@ -47,8 +48,10 @@ pub(super) async fn scan_retained(hub: &Hub, mapped: &Mapped, end: Offset) -> Re
             next if next > from => next,
             _ => {
                 let (messages, next) = read(hub, mapped, from).await?;
-                let records =
-                    messages.iter().filter_map(|message| Some((message, as_retained(mapped, message)?)));
+                let mapping = hub.mapping();
+                let records = messages
+                    .iter()
+                    .filter_map(|message| Some((message, as_retained(&mapping, mapped, message)?)));
                 let records: Vec<_> = records.collect();
                 if !records.is_empty() {
                     store(hub, Cursor { scanned: next.0, ..cursor }, records).await?;
@@ -91,11 +94,14 @@ fn copied(message: &Message) -> Copied {
     Copied { offset: message.offset.0, bytes: message.bytes() as u32, ..Copied::default() }
 }
 
-fn as_retained(mapped: &Mapped, message: &Message) -> Option<Copied> {
+fn as_retained(mapping: &Mapping, mapped: &Mapped, message: &Message) -> Option<Copied> {
     let name =
         message.key.as_deref().filter(|name| Facts::of(message).is_retained && mapped.target.admits(name))?;
+    let name = str::from_utf8(name).ok()?;
     Some(Copied {
-        retained_as: Some(str::from_utf8(name).ok()?.to_owned()),
+        retained_as: Some(name.to_owned()),
+        timestamp: message.timestamp.0,
+        is_rerouted: mapping.target_of(name).name != mapped.target.name,
         is_empty: message.value.as_ref().is_none_or(|value| value.is_empty()),
         expires: message.expires.map(|expires| expires.0),
         ..copied(message)
@@ -107,7 +113,8 @@ async fn store(hub: &Hub, cursor: Cursor, records: Vec<(&Message, Copied)>) -> R
     records.iter().for_each(|(message, _)| record::copy_to(&mut batch, message));
     let batch = if records.is_empty() { bytes::Bytes::new() } else { batch.finish() };
     let records = records.into_iter().map(|(_, record)| record).collect();
-    let reply = hub.layer.apply_storing(&Action::Copy(CopyOut { cursor, records }).into(), batch).await?;
+    let copy = CopyOut { cursor, records, backlog_max_messages: hub.options.backlog_max_messages };
+    let reply = hub.layer.apply_storing(&Action::Copy(copy).into(), batch).await?;
     let Reply::Dropped(dropped) = reply else { unreachable!("a copy is answered as one") };
     for (name, holder) in dropped {
         let (account, client_id) = split_session_name(&name);
@@ -172,7 +179,7 @@ fn owed<'a>(
                 let (message, session) = (&piece[index], &state.sessions[number].record);
                 if facts.qos > 0
                     && session.progress.needs(source, message.offset)
-                    && subscription.takes(source, message.offset, facts, split_session_name(&session.name).1)
+                    && subscription.takes(source, message.offset, facts, &session.name)
                 {
                     if records.last().is_none_or(|(last, _)| last.offset != message.offset) {
                         records.push((message, copied(message)));
@@ -194,7 +201,7 @@ fn owed<'a>(
 async fn wait_for_news(
     hub: &Hub,
     positions: &[(Partition, Offset)],
-    mappings: &mut watch::Receiver<std::sync::Arc<Mapping>>,
+    mappings: &mut watch::Receiver<Arc<Mapping>>,
 ) {
     tokio::select! {
         biased;
@@ -255,14 +262,15 @@ pub(super) async fn keep_copying(hub: &Hub) -> Result<(), PublishError> {
         if is_pinned && !mapping.has_retired_routes {
             wait_for_news(hub, &positions, &mut mappings).await;
         }
-        if !std::sync::Arc::ptr_eq(&mapping, &hub.mapping())
-            && !hub.mapping().partitions.keys().eq(mapping.partitions.keys())
-        {
+        let (started, pinnable, mapping) = (hub.now(), mapping, hub.mapping());
+        let ends = ends(hub, &mapping).await;
+        // A partition that has just been mapped has no pin, and retention does not wait.
+        let has_new = |now: &Arc<Mapping>| {
+            now.partitions.keys().any(|source| !pinnable.partitions.contains_key(source))
+        };
+        if timeout(COPY_LAG, mappings.wait_for(has_new)).await.is_ok() {
             continue;
         }
-        let (started, mapping) = (hub.now(), hub.mapping());
-        let ends = ends(hub, &mapping).await;
-        sleep(COPY_LAG).await;
         let mut is_whole = ends.len() == mapping.partitions.len();
         for (mapped, end) in ends {
             is_whole &= shared::has_queues(hub, &mapped.target) && copy_owed(hub, mapped, end).await.is_ok();

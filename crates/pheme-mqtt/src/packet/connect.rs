@@ -3,6 +3,10 @@
 use super::properties::Properties;
 use super::publish::message_properties;
 use super::{Content, Fault, Frame, Reason, Version, malformed, property, violation};
+use crate::limits::CONNECT_MAX_BYTES;
+
+/// The protocol's name and level, with which a CONNECT begins.
+const PROTOCOL_MAX_BYTES: usize = 9;
 
 mod flag {
     pub(super) const RESERVED: u8 = 1;
@@ -27,17 +31,21 @@ pub(crate) struct Connect<'a> {
 }
 
 impl<'a> Connect<'a> {
-    pub(crate) fn check_first_byte(input: &[u8]) -> Result<(), Fault> {
-        if input.first().is_none_or(|&byte| byte == 0x10) {
-            Ok(())
-        } else {
-            Err(violation("the first packet is no CONNECT"))
+    /// `None` until all of it has come, or enough of one that is too large to tell its version.
+    pub(crate) fn frame(input: &[u8]) -> Result<Option<Frame>, Fault> {
+        if input.first().is_some_and(|&byte| byte != 0x10) {
+            return Err(violation("the first packet is no CONNECT"));
         }
+        let has_come = |frame: &Frame| match frame.bytes {
+            bytes @ ..=CONNECT_MAX_BYTES => bytes <= input.len(),
+            _ => frame.header_bytes + PROTOCOL_MAX_BYTES <= input.len(),
+        };
+        Ok(Frame::read(input, usize::MAX)?.filter(has_come))
     }
 
     /// Sets `version` as soon as that is known, so that a refusal can be sent in the right form.
     pub(crate) fn read(frame: Frame, input: &'a [u8], version: &mut Version) -> Result<Self, Fault> {
-        let mut body = frame.body(input);
+        let mut body = Frame { bytes: frame.bytes.min(input.len()), ..frame }.body(input);
         // Mosquitto's bridges set the top bit of the level.
         *version = match (body.binary()?, body.byte()? & 0x7f) {
             (b"MQTT", 4) | (b"MQIsdp", 3) => Version::Three,
@@ -47,6 +55,7 @@ impl<'a> Connect<'a> {
             }
             _ => return Err(malformed("the protocol is not MQTT")),
         };
+        Frame::read(input, CONNECT_MAX_BYTES)?;
         let (is_five, flags) = (*version == Version::Five, body.byte()?);
         let has = |flag| flags & flag != 0;
         if has(flag::RESERVED)

@@ -47,6 +47,10 @@ impl<'a> Reader<'a> {
         while !left.0.is_empty() {
             let id = left.byte()?;
             if !allowed.contains(&id) {
+                // PUBLISH, the one packet with an alias, does have this property when a server sends it.
+                if id == property::SUBSCRIPTION_ID && allowed.contains(&property::ALIAS) {
+                    return Err(violation("a client's PUBLISH has a subscription identifier"));
+                }
                 return Err(malformed("a property is unknown, or is not for this packet"));
             }
             if seen & 1 << id != 0 && id != property::USER {

@@ -121,6 +121,9 @@ pub(crate) struct CopyOut {
     /// One for each record of the batch.
     #[prost(message, repeated, tag = 2)]
     pub(crate) records: Vec<Copied>,
+    /// The keeper's own bound on a backlog, so that every copy applies the same.
+    #[prost(uint32, optional, tag = 3)]
+    pub(crate) backlog_max_messages: Option<u32>,
 }
 
 #[derive(Message)]
@@ -141,6 +144,11 @@ pub(crate) struct Copied {
     pub(crate) is_empty: bool,
     #[prost(int64, optional, tag = 6)]
     pub(crate) expires: Option<i64>,
+    #[prost(int64, tag = 7)]
+    pub(crate) timestamp: i64,
+    /// Whether its name is now routed elsewhere, so that a later message may have been taken in before it.
+    #[prost(bool, tag = 8)]
+    pub(crate) is_rerouted: bool,
 }
 
 /// Appends the command's batch, unless this shard has had this letter.

@@ -103,7 +103,9 @@ impl State {
         self.timers.next_due().into_iter().chain(self.retained_sweep_at.map(Millis)).min()
     }
 
-    fn copy_out(&mut self, turn: &mut Turn<'_>, CopyOut { cursor, records }: CopyOut) -> Reply {
+    fn copy_out(&mut self, turn: &mut Turn<'_>, copy: CopyOut) -> Reply {
+        let CopyOut { cursor, records, backlog_max_messages } = copy;
+        let max_messages = BACKLOG_MAX_MESSAGES.min(backlog_max_messages.unwrap_or(u32::MAX) as usize);
         let (source, first) = (cursor.source, turn.store());
         // A command whose outcome was not known is made again, and what it did is then passed over.
         let known = self.cursors.entry(source).or_insert(Cursor { source, copied: 0, scanned: 0 });
@@ -112,18 +114,23 @@ impl State {
             (before.copied.max(cursor.copied), before.scanned.max(cursor.scanned));
         let mut overflowing = BTreeSet::new();
         for (record, stored) in records.into_iter().zip(first.0..) {
-            let Copied { offset, bytes, sessions, retained_as, is_empty, expires } = record;
+            let Copied { offset, bytes, sessions, retained_as, is_empty, expires, timestamp, is_rerouted } =
+                record;
             for number in sessions.into_iter().filter(|_| offset >= before.copied) {
                 let add = |Session { record, backlog }: &mut Session| {
                     if record.progress.needs(source, Offset(offset)) {
                         backlog.add(source, (Offset(offset), Offset(stored), bytes));
                     }
-                    backlog.count > BACKLOG_MAX_MESSAGES || backlog.bytes > BACKLOG_MAX_BYTES
+                    backlog.count > max_messages || backlog.bytes > BACKLOG_MAX_BYTES
                 };
                 overflowing.extend(self.change(number, add).filter(|&is_over| is_over).map(|_| number));
             }
-            if let Some(name) = retained_as.filter(|_| offset >= before.scanned) {
-                let retained = Retained { stored, bytes, expires, origin: Mark { source, offset } };
+            let is_later = |kept: &Retained| kept.origin.source != source && kept.timestamp >= timestamp;
+            if let Some(name) = retained_as.filter(|_| offset >= before.scanned)
+                && !(is_rerouted && self.retained.get(name.as_str()).is_some_and(is_later))
+            {
+                let retained =
+                    Retained { stored, bytes, expires, origin: Mark { source, offset }, timestamp };
                 self.retain(turn.now(), name, Some(retained).filter(|_| !is_empty));
             }
         }
@@ -147,10 +154,8 @@ impl State {
     fn retain(&mut self, now: Timestamp, name: String, retained: Option<Retained>) {
         let all = Arc::make_mut(&mut self.retained);
         let Some(retained) = retained else {
-            {
-                all.remove(name.as_str());
-                return;
-            }
+            all.remove(name.as_str());
+            return;
         };
         // MQTT clients are refused at the limit. The room beyond it is for those that were under way, and for other protocols.
         if all.len() < 2 * MAX_RETAINED || all.contains_key(name.as_str()) {

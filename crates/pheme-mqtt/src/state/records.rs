@@ -76,13 +76,16 @@ pub(crate) struct Subscription {
     /// Where each source that could match ended when it was made.
     #[prost(message, repeated, tag = 5)]
     pub(crate) starts: Vec<Mark>,
+    /// Its place in the order in which a session's subscriptions are sent their retained messages, or 0.
+    #[prost(uint64, tag = 6)]
+    pub(crate) retained_turn: u64,
 }
 
 impl Subscription {
     /// Whether it gets a message that its filter matches.
     #[inline]
-    pub(crate) fn takes(&self, source: Source, offset: Offset, facts: Facts<'_>, client_id: &str) -> bool {
-        !(self.is_no_local && facts.publisher == Some(client_id.as_bytes()))
+    pub(crate) fn takes(&self, source: Source, offset: Offset, facts: Facts<'_>, session: &str) -> bool {
+        !(self.is_no_local && facts.publisher == Some(as_publisher(session).as_bytes()))
             && marked(&self.starts, source).is_none_or(|start| start <= offset)
     }
 }
@@ -158,6 +161,12 @@ pub(crate) struct Progress {
     /// In the order sent.
     #[prost(message, repeated, tag = 2)]
     pub(crate) flights: Vec<Flight>,
+    /// Subscriptions with an earlier turn have been sent their retained messages.
+    #[prost(uint64, tag = 3)]
+    pub(crate) retained_turn: u64,
+    /// The one with that turn has been sent those up to this name.
+    #[prost(string, optional, tag = 4)]
+    pub(crate) retained_after: Option<String>,
 }
 
 impl Progress {
@@ -214,6 +223,11 @@ pub(crate) fn session_name(account: &str, client_id: &str) -> String {
     format!("{account}\0{client_id}")
 }
 
+/// How a record names the session that published it. With no account, that is the client id alone.
+pub(crate) fn as_publisher(session: &str) -> &str {
+    session.strip_prefix('\0').unwrap_or(session)
+}
+
 /// The account and the client id.
 pub(crate) fn split_session_name(name: &str) -> (&str, &str) {
     name.split_once('\0').unwrap_or(("", name))
@@ -231,6 +245,8 @@ pub(crate) struct Retained {
     /// Where it was published.
     #[prost(message, required, tag = 4)]
     pub(crate) origin: Mark,
+    #[prost(int64, tag = 5)]
+    pub(super) timestamp: i64,
 }
 
 /// How far the keeper has come in a source.
