@@ -31,7 +31,7 @@ pub(crate) fn take_warnings() -> Vec<String> {
     let written = String::from_utf8(WRITTEN.take()).unwrap();
     written
         .lines()
-        .filter(|line| line.contains("pheme_kafka") || line.contains("pheme_net"))
+        .filter(|line| ["pheme_kafka", "pheme_mqtt", "pheme_net"].iter().any(|name| line.contains(name)))
         .map(str::to_owned)
         .collect()
 }

@@ -10,17 +10,18 @@ use tokio::time::timeout;
 use super::in_time;
 use super::wire::*;
 
-/// How long a connection must be silent to count as having nothing more to send.
-const QUIET: Duration = Duration::from_secs(1);
-
 pub(crate) struct Client {
     stream: DuplexStream,
     input: BytesMut,
     /// What came while a reply was awaited.
     passed_over: VecDeque<Packet>,
     last_id: u16,
+    /// How long the connection must be silent to count as having nothing more to send.
+    pub(crate) quiet: Duration,
     pub(crate) version: u8,
     pub(crate) is_resumed: bool,
+    /// Whether a read has found the end of the stream.
+    pub(crate) is_closed: bool,
     /// The properties of the CONNACK.
     pub(crate) terms: Vec<Property>,
 }
@@ -28,7 +29,17 @@ pub(crate) struct Client {
 impl Client {
     pub(super) fn new(stream: DuplexStream, version: u8) -> Self {
         let (input, passed_over, terms) = Default::default();
-        Self { stream, input, passed_over, last_id: 0, version, is_resumed: false, terms }
+        Self {
+            stream,
+            input,
+            passed_over,
+            last_id: 0,
+            quiet: Duration::from_secs(1),
+            version,
+            is_resumed: false,
+            is_closed: false,
+            terms,
+        }
     }
 
     /// Fails with the CONNACK's code, if one came.
@@ -55,7 +66,10 @@ impl Client {
                 return Some(packet);
             }
             self.input.reserve(4096);
-            in_time("a packet", self.stream.read_buf(&mut self.input)).await.ok().filter(|&read| read > 0)?;
+            if !matches!(in_time("a packet", self.stream.read_buf(&mut self.input)).await, Ok(1..)) {
+                self.is_closed = true;
+                return None;
+            }
         }
     }
 
@@ -69,7 +83,7 @@ impl Client {
 
     /// `None` also if the connection has gone quiet.
     pub(crate) async fn next_soon(&mut self) -> Option<Packet> {
-        timeout(QUIET, self.next()).await.ok()?
+        timeout(self.quiet, self.next()).await.ok()?
     }
 
     /// The next packet that is no part of a delivery.
@@ -164,10 +178,14 @@ impl Client {
         assert_eq!(self.try_subscribe(filter, options, &[]).await, Some(options % 4), "{filter}");
     }
 
-    /// Gives the codes, of which version 3 has none.
-    pub(crate) async fn unsubscribe(&mut self, filter: &str) -> Vec<u8> {
+    pub(crate) async fn send_unsubscribe(&mut self, filter: &str) {
         let (packet_id, properties) = (self.new_id().to_be_bytes(), property_bytes(self.version, &[]));
         self.write(&frame(0xa2, &[&packet_id, &properties, &string(filter)])).await;
+    }
+
+    /// Gives the codes, of which version 3 has none.
+    pub(crate) async fn unsubscribe(&mut self, filter: &str) -> Vec<u8> {
+        self.send_unsubscribe(filter).await;
         let Some(Packet::Unsuback(codes)) = self.reply().await else { panic!("no UNSUBACK came") };
         codes
     }

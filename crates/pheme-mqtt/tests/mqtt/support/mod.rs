@@ -2,6 +2,7 @@
 
 mod client;
 mod cluster;
+mod device;
 mod node;
 mod wire;
 
@@ -11,7 +12,8 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use self::client::Client;
 pub(crate) use self::cluster::Cluster;
-pub(crate) use self::node::Node;
+pub(crate) use self::device::Device;
+pub(crate) use self::node::{Node, SHORT_RETENTION};
 pub(crate) use self::wire::*;
 pub(crate) use crate::log::pass_seconds;
 
@@ -33,4 +35,10 @@ pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool)
 
 pub(crate) fn payloads(messages: &[Message]) -> Vec<&str> {
     messages.iter().map(Message::text).collect()
+}
+
+/// Payloads that count from 0, of at least this size.
+pub(crate) fn numbered(count: usize, bytes: usize) -> Vec<String> {
+    let pad = |text: String| " ".repeat(bytes.saturating_sub(text.len())) + &text;
+    (0..count).map(|number| pad(number.to_string())).collect()
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use pheme_broker::{Broker, BrokerOptions, Clock, Offset, OpenError, Take, Timestamp, Topic};
+use pheme_broker::{Broker, BrokerOptions, Clock, NewTopic, Offset, OpenError, Take, Timestamp, Topic};
 use pheme_mqtt::{Mqtt, MqttOptions};
 use pheme_net::Peer;
 use pheme_storage::{StoreSetup, TestDisk};
@@ -13,11 +13,13 @@ use prometheus_client::registry::Registry;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Client, Hello, clean, in_time, message};
+use super::{Client, Hello, clean, in_time, lasting, message};
 use crate::log::{new_topic, tiny};
 
 /// What a socket holds in each direction.
 const SOCKET_BYTES: usize = 64 << 10;
+
+pub(crate) const SHORT_RETENTION: [(&str, &str); 2] = [("retention.ms", "1000"), ("segment.ms", "500")];
 
 pub(crate) struct Node {
     pub(crate) broker: Broker,
@@ -40,16 +42,17 @@ impl Node {
     }
 
     pub(crate) async fn open(disk: TestDisk, options: BrokerOptions) -> Result<Self, OpenError> {
-        Self::open_with(tiny(&disk), disk, options).await
+        Self::open_with(tiny(&disk), disk, options, MqttOptions::default()).await
     }
 
     pub(crate) async fn open_with(
         setup: StoreSetup,
         disk: TestDisk,
         options: BrokerOptions,
+        mqtt: MqttOptions,
     ) -> Result<Self, OpenError> {
         let broker = in_time("a broker to open", Broker::open(setup, options)).await?;
-        let mqtt = Mqtt::start(&broker, MqttOptions::default());
+        let mqtt = Mqtt::start(&broker, mqtt);
         Ok(Self { broker, disk, mqtt, stop: CancellationToken::new(), connections: RefCell::default() })
     }
 
@@ -119,15 +122,40 @@ impl Node {
         self.subscriber(&clean(5, ""), filter, 2).await
     }
 
+    /// Leaves a client's state behind, with one subscription at QoS 2.
+    pub(crate) async fn sleeper(&self, client_id: &str, filter: &str) -> Hello {
+        let hello = lasting(5, client_id);
+        self.subscriber(&hello, filter, 2).await.disconnect().await;
+        hello
+    }
+
     /// Publishes one message at QoS 1.
     pub(crate) async fn publish(&self, topic: &str, payload: &str) {
         self.visitor().await.publish(message(topic, payload, 1)).await;
     }
 
+    /// A node whose `mqtt` topic keeps very little.
+    pub(crate) async fn forgetful() -> Self {
+        let node = Self::start().await;
+        node.broker.create_topic(new_topic("mqtt", 1, &SHORT_RETENTION)).await.unwrap();
+        node
+    }
+
+    /// Where the first partition of a topic now starts.
+    pub(crate) async fn log_start(&self, topic: &str) -> i64 {
+        let partition = self.broker.topic(topic).unwrap().partition(0).unwrap();
+        self.broker.bounds_at_leader(partition).await.unwrap().start.0
+    }
+
     /// Creates a topic, and a route to it.
     pub(crate) async fn route(&self, filter: &str, topic: &str, partitions: u32) -> Arc<Topic> {
-        self.broker.create_topic(new_topic(topic, partitions, &[])).await.unwrap();
-        let topic = self.broker.topic(topic).unwrap();
+        self.route_to(filter, new_topic(topic, partitions, &[])).await
+    }
+
+    pub(crate) async fn route_to(&self, filter: &str, new: NewTopic) -> Arc<Topic> {
+        let name = new.name.clone();
+        self.broker.create_topic(new).await.unwrap();
+        let topic = self.broker.topic(&name).unwrap();
         self.broker.set_route(filter, &topic, None).await.unwrap();
         topic
     }
