@@ -20,7 +20,8 @@ async def produce(address, topic, codec=None, acks=None, idempotent=False, login
             futures = [
                 await producer.send(topic, **lines.send_arguments(each, "timestamp_ms")) for each in records
             ]
-            lines.emit_sent([sent.offset for sent in await asyncio.gather(*futures)])
+            # With acks=0 there is no answer.
+            lines.emit_sent([sent and sent.offset for sent in await asyncio.gather(*futures)])
 
 
 class Listener(lines.Listener, ConsumerRebalanceListener):
