@@ -145,7 +145,7 @@ mod tests {
             ("data-dir = ''", "must not be empty"),
             ("config = 'other.toml'", "cannot name another"),
             ("reset-admin = 'admin'", "as a flag"),
-            ("mqtt = 1883", "no such listener"),
+            ("rpc = 4949", "no such listener"),
             ("name = 'again'", "duplicate key"),
             ("http = off", "quoted"),
         ] {
