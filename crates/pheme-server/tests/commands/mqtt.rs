@@ -98,3 +98,19 @@ fn the_shell_prints_messages_between_commands() {
         assert_eq!(shell.line(), line);
     }
 }
+
+#[test]
+fn the_saved_login_is_used_and_permissions_hold() {
+    let (home, stranger) = (Home::new(), Home::new());
+    let server = home.start("");
+    home.pheme(&server, "account create admin").text();
+    home.pheme(&server, "pub bedroom/mode heat --retain").text();
+    assert_eq!(home.pheme(&server, "sub bedroom/# -n 1").text(), "bedroom/mode heat\n");
+
+    let secret = home.pheme(&server, "account create sensor-1 --grant write:mqtt:sensors/#").text();
+    let sensor = |words: &str| stranger.pheme(&server, &format!("{words} --token-file -")).feed(&secret).0;
+    assert_eq!(sensor("pub sensors/1 68").status, Some(0));
+    sensor("pub bedroom/mode off").expect(24, &["may not write"]);
+    sensor("sub bedroom/#").expect(24, &["may not read"]);
+    stranger.pheme(&server, "pub sensors/1 68").failure().expect(24, &["pheme login"]);
+}
