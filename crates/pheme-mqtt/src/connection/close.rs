@@ -33,7 +33,7 @@ impl Client {
                 (!self.principal.is_revoked() || self.principal.is_unconfirmed(), None)
             }
         };
-        if self.outbound.must_save {
+        if self.outbound.must_save && self.save().await.is_err() {
             socket.output = Output::default();
         }
         let progress = self.is_persistent.then(|| self.outbound.progress(true));

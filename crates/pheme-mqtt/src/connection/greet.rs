@@ -47,10 +47,15 @@ pub(super) async fn greet<S: AsyncRead + AsyncWrite + Unpin>(
     hub.create(hub.mapping().default_target()).await?;
     let will = will(&hub, &principal, &connect).await?;
 
+    let account_created = principal.account().map_or(0, |account| account.created.0);
+    if principal.is_revoked() && !principal.is_unconfirmed() {
+        return Err(Reason::NOT_AUTHORIZED.because("this login no longer holds").into());
+    }
     let session = session_name(principal.name(), assigned_id.as_deref().unwrap_or(connect.client_id));
     let seat = Seat::take(hub.clone(), session);
     let Connect { is_clean, expiry_seconds, keep_alive_seconds, .. } = connect;
-    let arrived = match arrive(&seat, Arrive { is_clean, expiry_seconds, will, takes_over: false }).await {
+    let arrival = Arrive { is_clean, expiry_seconds, will, takes_over: false, account_created };
+    let arrived = match arrive(&seat, arrival).await {
         Ok(arrived) => arrived,
         Err(fault) => return Err(Refusal(End::Fault(fault), Some(seat))),
     };

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use pheme_broker::access::{Action, Principal, Resource};
 use pheme_broker::layer::LayerHandle;
 use pheme_broker::route::DEFAULT_TOPIC;
-use pheme_broker::{Broker, CreateTopicError, NewTopic, Timestamp, Topic, TopicConfig};
+use pheme_broker::{Broker, CreateTopicError, Timestamp, Topic};
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::JoinSet;
 
@@ -24,10 +24,11 @@ pub(crate) use self::questions::{BacklogPage, Dismissal, Question, RetainedPage}
 pub(crate) use self::seat::Seat;
 use crate::MqttOptions;
 use crate::keeper::{self, Scanner};
-use crate::limits::{DEFAULT_TOPIC_SETTINGS, LARGE_PACKETS_MAX_BYTES};
+use crate::limits::LARGE_PACKETS_MAX_BYTES;
 use crate::mapping::{Mapping, Target};
 use crate::metrics::Metrics;
 use crate::packet::{Fault, Reason};
+use crate::routing::new_topic;
 use crate::shared::{Made, Tables};
 use crate::state::{Source, State};
 
@@ -102,12 +103,7 @@ impl Hub {
         if target.topic.is_some() {
             return Ok(());
         }
-        let mut new = NewTopic::named(&target.name);
-        if target.is_default() {
-            (new.partitions, new.config) =
-                (Some(1), TopicConfig::parse(DEFAULT_TOPIC_SETTINGS).expect("the defaults are valid"));
-        }
-        let created = self.broker.create_topic(new).await;
+        let created = self.broker.create_topic(new_topic(&target.name)).await;
         self.refresh();
         match created {
             Ok(_) | Err(CreateTopicError::AlreadyExists) if self.mapping().has_topic(&target.name) => Ok(()),

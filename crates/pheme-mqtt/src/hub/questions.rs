@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Hub;
 use crate::keeper;
-use crate::limits::TAKEOVER_WAIT;
+use crate::limits::{NODE_LEASE, TAKEOVER_WAIT};
 use crate::packet::Reason;
 use crate::shared::{self, Ask};
 use crate::state::{Holder, Mark, Source};
@@ -105,8 +105,9 @@ impl Hub {
             }
             Question::RollCall { run, is_retained_full } => {
                 self.is_retained_full.store(is_retained_full, Ordering::Relaxed);
-                let mut live = self.live.lock();
-                if live.run == run {
+                let (is_led_here, mut live) = (self.layer.is_led_here(), self.live.lock());
+                // A node that was paused finds old calls waiting, from a keeper that has since given up on it.
+                if live.run == run && (is_led_here || live.last_roll_call.elapsed() < NODE_LEASE) {
                     live.last_roll_call = Instant::now();
                 }
                 encode(&(live.run == run))

@@ -82,6 +82,9 @@ pub(crate) struct Arrive {
     /// Without this, a session that is held stays so, and its holder can be asked to let go in good order.
     #[prost(bool, tag = 4)]
     pub(crate) takes_over: bool,
+    /// When its account was created, which tells that from an earlier one of the same name.
+    #[prost(int64, tag = 5)]
+    pub(crate) account_created: i64,
 }
 
 #[derive(Clone, Message)]

@@ -216,6 +216,8 @@ pub(crate) struct SessionRecord {
     /// The ids of the client's QoS 2 messages that are stored and not yet released.
     #[prost(uint32, repeated, tag = 9)]
     pub(super) received: Vec<u32>,
+    #[prost(int64, tag = 10)]
+    pub(super) account_created: i64,
 }
 
 /// What a session is stored under, so that no account inherits or disturbs another's.

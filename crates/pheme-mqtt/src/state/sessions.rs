@@ -98,16 +98,17 @@ impl State {
     }
 
     fn arrive(&mut self, now: Timestamp, name: String, holder: Holder, arrive: Arrive) -> Reply {
-        let Arrive { is_clean, expiry_seconds, will, takes_over } = arrive;
+        let Arrive { is_clean, expiry_seconds, will, takes_over, account_created } = arrive;
         let mut displaced = None;
         if let Some(&number) = self.numbers.get(name.as_str()) {
             displaced = self.sessions[&number].record.holder;
+            let is_anothers = self.sessions[&number].record.account_created != account_created;
             match displaced {
                 Some(held) if !takes_over => return Reply::Held(held),
                 Some(_) => self.leave(now, number, Leave { keeps_will: true, ..Leave::default() }),
                 None => self.ring(now, number),
             }
-            if is_clean {
+            if is_clean || is_anothers {
                 self.end(number);
             }
         }
@@ -117,7 +118,7 @@ impl State {
         }
         let number = resumed.unwrap_or_else(|| {
             self.last_number += 1;
-            let record = SessionRecord { name, ..SessionRecord::default() };
+            let record = SessionRecord { name, account_created, ..SessionRecord::default() };
             self.insert(self.last_number, Session { record, backlog: Backlog::default() });
             self.last_number
         });

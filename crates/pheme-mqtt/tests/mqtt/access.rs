@@ -1,6 +1,8 @@
 //! Logins and permissions.
 
-use pheme_broker::access::{Action, NewAccount, Origin, Permission, PermissionChange, Resource, Scope};
+use pheme_broker::access::{
+    Action, NewAccount, NewCredential, Origin, Permission, PermissionChange, Resource, Scope,
+};
 
 use crate::support::*;
 
@@ -174,4 +176,18 @@ async fn another_account_with_the_same_client_id_is_another_client() {
     stranger.publish(message("a", "not its own", 1)).await;
     assert_eq!(client.texts().await, ["queued", "not its own"]);
     assert_eq!(stranger.drain().await, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn state_outlives_a_new_secret_but_does_not_pass_to_a_new_account_of_the_same_name() {
+    let (node, ..) = guarded().await;
+    let (access, hello) = (node.broker.access(), lasting(5, "a"));
+    node.connect(&hello.clone().login(&account(&node, "sensor-1", mqtt("a")).await)).await;
+    pass_seconds(1).await;
+    let issued = access.set_credential(&access.operator(), "sensor-1", NewCredential::Secret, None).await;
+    let renewed = ("sensor-1".into(), issued.unwrap().secret.unwrap().expose().into());
+    assert!(node.connect(&hello.clone().login(&renewed)).await.is_resumed);
+
+    access.delete_account(&access.operator(), "sensor-1", None).await.unwrap();
+    assert!(!node.connect(&hello.login(&account(&node, "sensor-1", mqtt("a")).await)).await.is_resumed);
 }

@@ -153,7 +153,9 @@ fn conversation(version: u8) -> Vec<Vec<u8>> {
         .with(user("pheme-ttl-ms", "5000"))
         .with(Property::Text(id::RESPONSE_TOPIC, "reply".into()));
     let identified = property_bytes(version, &[Property::Number(id::SUBSCRIPTION_ID, 300)]);
-    let hello = lasting(version, "a").with(Property::Number(id::ALIAS_MAX, 2)).will(rich.clone());
+    let hello = Hello { is_clean: true, ..lasting(version, "a") }
+        .with(Property::Number(id::ALIAS_MAX, 2))
+        .will(rich.clone());
     vec![
         hello.with(Property::Number(id::PACKET_MAX, 100)).to_bytes(),
         frame(0x82, &[&[0, 1], &identified, &string("a/#"), &[2], &string("+/b"), &[1]]),
@@ -194,8 +196,9 @@ async fn mutated_conversations_break_nothing() {
             while client.next_soon().await.is_some() {}
         }
         assert!(watcher.drain().await.len() > 100);
-        let node = node.crash().await;
-        node.publish("still", "there").await;
+        drop(node.connect(&clean(5, "").will(message("last", "will", 1).retained())).await);
+        assert_eq!(watcher.texts().await, ["will"]);
+        assert_eq!(node.crash().await.watcher("last").await.texts().await, ["will"]);
     }
 }
 
@@ -214,4 +217,14 @@ async fn packets_may_be_cut_anywhere_or_follow_connect_at_once() {
         assert_eq!(client.next().await, Some(Packet::Suback(vec![0])));
         assert_eq!(client.receive().await, sent);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_packet_gets_its_reason_in_the_middle_of_a_qos_2_delivery_too() {
+    let node = Node::start().await;
+    let mut client = node.subscriber(&lasting(5, "a"), "a", 2).await;
+    node.visitor().await.publish(message("a", "", 2)).await;
+    let packet_id = client.peek().await.packet_id;
+    client.write(&[frame(PUBREC, &[&packet_id.to_be_bytes()]), vec![0, 0]].concat()).await;
+    assert_eq!(client.closed().await, Some(MALFORMED));
 }
