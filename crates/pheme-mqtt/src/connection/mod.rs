@@ -6,6 +6,7 @@ mod flights;
 mod greet;
 mod inbound;
 mod outbound;
+mod reasons;
 mod sharing;
 mod socket;
 mod subscribing;
@@ -18,7 +19,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use pheme_broker::access::Principal;
-use pheme_broker::{Partition, PublishError, Topic};
+use pheme_broker::{Partition, Topic};
 use pheme_net::Peer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::OwnedSemaphorePermit;
@@ -29,6 +30,7 @@ use tokio_util::sync::CancellationToken;
 use self::greet::Refusal;
 use self::inbound::{Inbound, Round};
 use self::outbound::Outbound;
+use self::reasons::{refusal, settled, unavailable};
 use self::socket::{Output, Socket};
 use crate::hub::{Hub, Seat};
 use crate::limits::{
@@ -38,7 +40,7 @@ use crate::limits::{
 use crate::packet::write::Dialect;
 use crate::packet::{Ack, Fault, Frame, Packet, Reason, Subscribe, Unsubscribe, Version, violation};
 use crate::record::Letter;
-use crate::state::{Change, Reply};
+use crate::state::Change;
 
 /// A client that has been accepted.
 struct Client {
@@ -125,32 +127,6 @@ async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
     }
     let _ = tokio::join!(timeout(FAREWELL_TIMEOUT, socket.finish()), Refusal::let_go(seat));
     None
-}
-
-fn unavailable() -> Fault {
-    Reason::BUSY.because("a shard is between leaders; try again")
-}
-
-fn refusal(error: &PublishError) -> Fault {
-    let reason = match error {
-        PublishError::Unavailable(_) | PublishError::UnknownTopic => return unavailable(),
-        PublishError::Timing { reason, .. } => return Reason::NOT_ACCEPTED.because(reason.to_string()),
-        PublishError::DiskFull | PublishError::TooManyHeld | PublishError::TooLarge { .. } => {
-            Reason::QUOTA_EXCEEDED
-        }
-        _ => Reason::NOT_ACCEPTED,
-    };
-    reason.because(error.to_string())
-}
-
-/// The reply to a command of a connection that still has its session.
-fn settled(outcome: Result<Reply, PublishError>) -> Result<Reply, Fault> {
-    match outcome.map_err(|error| refusal(&error))? {
-        Reply::Stale => {
-            Err(Reason::TAKEN_OVER.because("this connection no longer holds its client id's state"))
-        }
-        reply => Ok(reply),
-    }
 }
 
 impl Client {
