@@ -5,9 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 
 /// The most items in a chunk. Larger chunks move more on each insert; smaller ones make a clone dearer.
-const CHUNK_ITEMS: usize = 512;
+const CHUNK_ITEMS: usize = 256;
+/// A set this large is mostly out of the processor's caches.
+const COLD_ITEMS: usize = 1 << 15;
+/// How far apart the items are that a search of a cold chunk looks at first.
+const STRIDE_ITEMS: usize = 8;
 /// The most room that a chunk gains at a time. Doubling would leave a quarter of a large set empty.
-const GROWTH_ITEMS: usize = 32;
+const GROWTH_ITEMS: usize = 16;
 
 /// An ordered set of small values, kept as sorted chunks that clones share until one of them writes.
 ///
@@ -129,7 +133,15 @@ impl<T: Ord + Copy> SortedSet<T> {
             _ if back.first().is_some_and(is_below) => front.len() - 1 + back.partition_point(is_below),
             [_, rest @ ..] => rest.partition_point(is_below),
         };
-        (index, self.chunks[index].items.binary_search(item))
+        let items = &*self.chunks[index].items;
+        if self.len < COLD_ITEMS {
+            return (index, items.binary_search(item));
+        }
+        // Each step of a binary search would wait for memory. A scan's loads do not wait for each other.
+        let is_past = |at: &usize| items[*at] >= *item;
+        let end = (0..items.len()).step_by(STRIDE_ITEMS).find(is_past).unwrap_or(items.len());
+        let position = (end.saturating_sub(STRIDE_ITEMS)..end).find(is_past).unwrap_or(end);
+        (index, if items.get(position) == Some(item) { Ok(position) } else { Err(position) })
     }
 
     fn append(&mut self, item: T) {

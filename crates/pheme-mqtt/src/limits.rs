@@ -31,6 +31,8 @@ pub(crate) const LARGE_PACKETS_MAX_BYTES: usize = 128 * MIB;
 pub(crate) const LARGE_PACKET_TIMEOUT: Duration = Duration::from_secs(120);
 /// A connection is not read while this much of what it sent awaits its sync.
 pub(crate) const UNSYNCED_MAX_BYTES: usize = 256 << 10;
+/// The largest batch of lone messages from many connections.
+pub(crate) const POOLED_BATCH_MAX_BYTES: usize = 64 << 10;
 /// No more messages are made ready for a socket past this size.
 pub(crate) const WRITE_BYTES: usize = 64 << 10;
 /// A connection is not read while this much of replies to it is unsent.

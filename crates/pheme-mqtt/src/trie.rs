@@ -11,11 +11,51 @@ pub(crate) struct Trie<K, V> {
 
 struct Node<K, V> {
     /// Those whose filter ends here.
-    entries: HashMap<K, V>,
+    entries: Entries<K, V>,
     /// Literal levels.
     children: HashMap<Box<[u8]>, Self>,
     /// `+`, and then `#`.
     wildcards: [Option<Box<Self>>; 2],
+}
+
+/// Most filters have one subscriber, and a map takes room for four.
+enum Entries<K, V> {
+    Few(Option<(K, V)>),
+    Many(HashMap<K, V>),
+}
+
+impl<K: Eq + Hash, V> Entries<K, V> {
+    fn insert(&mut self, key: K, value: V) {
+        match self {
+            Self::Many(many) => _ = many.insert(key, value),
+            Self::Few(few) => match few.take().filter(|(other, _)| *other != key) {
+                Some(other) => *self = Self::Many([other, (key, value)].into_iter().collect()),
+                None => *few = Some((key, value)),
+            },
+        }
+    }
+
+    fn remove(&mut self, key: &K) {
+        match self {
+            Self::Many(many) => _ = many.remove(key),
+            Self::Few(few) => _ = few.take_if(|(only, _)| only == key),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        match self {
+            Self::Many(many) => many.is_empty(),
+            Self::Few(few) => few.is_none(),
+        }
+    }
+
+    #[inline]
+    fn visit<'a>(&'a self, visit: &mut impl FnMut(&'a K, &'a V)) {
+        match self {
+            Self::Many(many) => many.iter().for_each(|(key, value)| visit(key, value)),
+            Self::Few(few) => few.iter().for_each(|(key, value)| visit(key, value)),
+        }
+    }
 }
 
 impl<K, V> Default for Trie<K, V> {
@@ -26,7 +66,7 @@ impl<K, V> Default for Trie<K, V> {
 
 impl<K, V> Default for Node<K, V> {
     fn default() -> Self {
-        Self { entries: HashMap::default(), children: HashMap::default(), wildcards: [None, None] }
+        Self { entries: Entries::Few(None), children: HashMap::default(), wildcards: [None, None] }
     }
 }
 
@@ -74,7 +114,7 @@ impl<K: Eq + Hash, V> Node<K, V> {
     /// Returns whether that left this node empty.
     fn remove(&mut self, levels: &mut std::str::Split<'_, char>, key: &K) -> bool {
         match levels.next().map(|level| (level.as_bytes(), wildcard(level))) {
-            None => drop(self.entries.remove(key)),
+            None => self.entries.remove(key),
             Some((_, Some(which))) => drop(self.wildcards[which].take_if(|node| node.remove(levels, key))),
             Some((level, None)) => {
                 if self.children.get_mut(level).is_some_and(|node| node.remove(levels, key)) {
@@ -89,7 +129,7 @@ impl<K: Eq + Hash, V> Node<K, V> {
         let [one_level, all_levels] =
             self.wildcards.each_ref().map(|node| node.as_deref().filter(|_| takes_wildcards));
         match rest {
-            None => self.entries.iter().for_each(|(key, value)| visit(key, value)),
+            None => self.entries.visit(visit),
             Some(rest) => {
                 let (level, rest) = match rest.iter().position(|&byte| byte == b'/') {
                     Some(end) => (&rest[..end], Some(&rest[end + 1..])),
@@ -104,7 +144,7 @@ impl<K: Eq + Hash, V> Node<K, V> {
             }
         }
         if let Some(node) = all_levels {
-            node.entries.iter().for_each(|(key, value)| visit(key, value));
+            node.entries.visit(visit);
         }
     }
 }

@@ -87,6 +87,7 @@ impl Held {
         };
         let log = logs.open(number, INNER_ROLLING);
         log.trim(Offset(saved.counts.start));
+        log.skip_cache();
         let (due, ids) = (std::iter::from_fn(next_key).collect(), std::iter::from_fn(next_id).collect());
         Box::new(Self { log, due, ids, counts: saved.counts })
     }

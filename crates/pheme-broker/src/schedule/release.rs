@@ -129,18 +129,19 @@ impl Releaser<'_> {
     /// Starts to read the bodies that will be needed next, if that is due and there is room.
     fn read_ahead(&mut self, now: Millis) -> Result<(), ReadError> {
         let before = self.covered;
-        let is_running_out = is_due(before.through.0, due_at(now, LEAD));
-        if self.reading.is_some() || !(is_running_out || Instant::now() >= self.next_look) {
+        let ahead_bytes = self.stage.room_ahead().filter(|_| is_due(before.through.0, due_at(now, LEAD)));
+        if self.reading.is_some() || !(ahead_bytes.is_some() || Instant::now() >= self.next_look) {
             return Ok(());
         }
         self.next_look = Instant::now() + LOOK_INTERVAL;
-        let Some(max_bytes) = self.stage.allowance() else { return Ok(()) };
-        let has_news = |held: &Held| is_running_out || Offset(held.counts.end) > before.end;
+        let (goes_further, max_bytes) =
+            (ahead_bytes.is_some(), ahead_bytes.unwrap_or_else(|| self.stage.room_for_news()));
+        let has_news = |held: &Held| goes_further || Offset(held.counts.end) > before.end;
         let view = |held: &Held| {
             has_news(held).then(|| (held.log.clone(), held.due.clone(), Offset(held.counts.end)))
         };
         let Some((log, index, end)) = self.with_held(view)? else { return Ok(()) };
-        let through = if is_running_out { (due_at(now, HORIZON), Offset(i64::MAX)) } else { before.through };
+        let through = if goes_further { (due_at(now, HORIZON), Offset(i64::MAX)) } else { before.through };
         let (timing, budget) = (self.topic.config.timing, self.core.stage_budget.clone());
         let read = move |log: &Log| {
             let count_max = max_bytes / (2 * size_of::<Loaded>());
@@ -163,7 +164,9 @@ impl Releaser<'_> {
     fn stage_read(&mut self, read: Option<Read>) {
         self.reading = None;
         if let Some((run, covered, _charge)) = read {
-            self.covered = covered;
+            if std::mem::replace(&mut self.covered, covered).through > covered.through {
+                self.stage.discard_after(covered.through);
+            }
             self.stage.add(run);
             self.stage.charge(0);
         }

@@ -68,12 +68,24 @@ impl Stage {
         }
     }
 
-    /// How much a read may add. A stage waits until it is nearly empty or has much room, so that reads are few.
-    pub(super) fn allowance(&self) -> Option<usize> {
+    /// How much a read may add.
+    fn room(&self) -> usize {
         let share_bytes = STAGED_MAX_BYTES / self.budget.stages.load(Relaxed);
-        let free_bytes = STAGED_MAX_BYTES.saturating_sub(self.budget.bytes.load(Relaxed));
-        let allowance = (share_bytes * 2 / 3).min(free_bytes * 2 / 3).max(STAGED_MIN_BYTES);
-        (free_bytes > 0 && self.bytes <= allowance / 2).then_some(allowance)
+        share_bytes
+            .saturating_sub(self.bytes)
+            .min(STAGED_MAX_BYTES.saturating_sub(self.budget.bytes.load(Relaxed)))
+    }
+
+    /// How much a read further ahead may add. A stage waits until it has much room, so that such reads are few,
+    /// and they leave some for messages that have yet to arrive.
+    pub(super) fn room_ahead(&self) -> Option<usize> {
+        let bytes = (self.room() * 3 / 4).max(STAGED_MIN_BYTES);
+        (self.budget.bytes.load(Relaxed) < STAGED_MAX_BYTES && self.bytes <= bytes / 3).then_some(bytes)
+    }
+
+    /// How much a read of new arrivals may add.
+    pub(super) fn room_for_news(&self) -> usize {
+        self.room().max(STAGED_MIN_BYTES)
     }
 
     /// Tells the budget what this stage holds, and how much more it is reading.
@@ -94,6 +106,17 @@ impl Stage {
     /// Drops what comes before `key`: it was cancelled, moved or read twice.
     pub(super) fn discard_before(&mut self, key: Key) {
         while self.pop_if(|head| head < key).is_some() {}
+    }
+
+    /// Drops what comes after `key`, to make room for what is due sooner.
+    pub(super) fn discard_after(&mut self, key: Key) {
+        self.runs.retain(|_, run| {
+            while run.as_slice().last().is_some_and(|last| last.entry.key() > key) {
+                self.bytes -= run.next_back().map_or(0, |loaded| loaded.bytes());
+            }
+            run.len() > 0
+        });
+        self.heads.retain(|head| head.0.0 <= key);
     }
 
     pub(super) fn take(&mut self, key: Key) -> Option<Loaded> {

@@ -294,6 +294,11 @@ impl TopicConfig {
         self.max_batch_bytes
     }
 
+    /// Whether it gives its records a delay or a lifetime.
+    pub fn is_timed(&self) -> bool {
+        self.timing.is_set()
+    }
+
     /// Whether only the latest record of each key need be kept.
     pub fn compacts(&self) -> bool {
         self.compacts

@@ -3,9 +3,11 @@
 use std::future::poll_fn;
 
 use futures_util::future::OptionFuture;
+use pheme_broker::access::Principal;
 use pheme_net::Peer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::socket::{Output, Socket};
 use super::{Client, End};
@@ -41,6 +43,18 @@ impl Client {
         let farewell = async move { drop(timeout(FAREWELL_TIMEOUT, socket.finish()).await) };
         let member = OptionFuture::from(self.outbound.member.map(|member| member.see_out()));
         tokio::join!(farewell, member, async move { self::leave(&seat, leave).await });
+    }
+}
+
+/// Ends when the server stops or the login no longer holds.
+pub(super) async fn evicted(principal: &Principal, stop: &CancellationToken) -> Fault {
+    tokio::select! {
+        biased;
+        () = stop.cancelled() => Reason::SHUTTING_DOWN.because("the server is stopping"),
+        () = principal.revoked() => match principal.is_unconfirmed() {
+            true => super::unavailable(),
+            false => Reason::NOT_AUTHORIZED.because("this login no longer holds"),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use pheme_broker::{Partition, Receipt, Timestamp, Topic};
 
 use super::socket::Output;
 use super::{Client, Errand, refusal, settled, unavailable};
-use crate::hub::{Question, check_permission};
+use crate::hub::{Question, Ticket, check_permission};
 use crate::limits::{ALIASES_MAX, UNSYNCED_MAX_BYTES};
 use crate::mapping::Mapping;
 use crate::packet::{Ack, Content, Fault, Publish, Reason, Version, violation};
@@ -54,6 +54,8 @@ struct Unsynced {
 
 enum Outcome {
     Appended(Receipt),
+    /// With whether the task has left its waker.
+    Pooled(Ticket, bool),
     Later(BoxFuture<'static, Result<(), Fault>>),
     Known(Result<(), Fault>),
 }
@@ -190,6 +192,18 @@ impl Client {
                 })
         };
         let is_first = self.inbound.gathered.is_empty() && !is_timed;
+        // A topic with a delay or a lifetime could refuse one record, and the others with it.
+        let is_lone = is_first
+            && round.left_bytes == round.packet_bytes
+            && stored_id.is_none()
+            && !topic.config.is_timed();
+        let push = |batch: &mut Builder| message.push_to(batch, round.now);
+        if is_lone && let Some(ticket) = hub.pool.add(topic, partition, most_bytes, push) {
+            hub.metrics.received.inc();
+            self.inbound.received.extend(once_id);
+            self.inbound.push(Outcome::Pooled(ticket, false), Vec::from_iter(ack), round.packet_bytes);
+            return Ok(None);
+        }
         let gathered = self.inbound.gathering(fits);
         let (_, _, batch) = gathered.batch.get_or_insert_with(|| {
             let expected_bytes =
@@ -215,6 +229,13 @@ impl Client {
 
     /// Queues what was gathered. It waits only while the disk is behind.
     pub(super) async fn submit(&mut self) {
+        // They must not overtake what this connection has in the pool.
+        let pooled = |unsynced: &Unsynced| {
+            if let Outcome::Pooled(ticket, _) = &unsynced.outcome { Some(ticket.clone()) } else { None }
+        };
+        for ticket in self.inbound.unsynced.iter().filter_map(pooled).collect::<Vec<_>>() {
+            std::future::poll_fn(|task| ticket.poll_queued(task)).await;
+        }
         for Gathered { batch, receive, refusal: refused, acks, count, .. } in
             std::mem::take(&mut self.inbound.gathered)
         {
@@ -277,6 +298,9 @@ impl Client {
             let outcome = match &mut first.outcome {
                 Outcome::Appended(receipt) => {
                     ready!(receipt.poll_unpin(task)).map(drop).map_err(|error| refusal(&error))
+                }
+                Outcome::Pooled(ticket, is_waiting) => {
+                    ready!(ticket.poll_outcome(task, is_waiting)).map_err(|error| refusal(&error))
                 }
                 Outcome::Later(outcome) => ready!(outcome.poll_unpin(task)),
                 Outcome::Known(outcome) => outcome.clone(),

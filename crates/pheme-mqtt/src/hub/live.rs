@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Wake;
 
 use futures_util::task::AtomicWaker;
 use pheme_broker::Offset;
@@ -61,7 +62,16 @@ pub(crate) struct Behind {
 pub(super) struct Signal {
     pub(super) has_mail: AtomicBool,
     pub(super) is_dismissed: AtomicBool,
+    /// Set when this is used as a waker.
+    pub(super) was_woken: AtomicBool,
     pub(super) waker: AtomicWaker,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        self.was_woken.store(true, Ordering::Release);
+        self.waker.wake();
+    }
 }
 
 impl Inbox {

@@ -3,6 +3,7 @@
 mod chunk;
 mod feed;
 mod live;
+mod pool;
 mod questions;
 mod seat;
 
@@ -20,6 +21,8 @@ use tokio::task::JoinSet;
 pub(crate) use self::chunk::{Chunk, Match, Parcel, each_match};
 pub(crate) use self::live::Behind;
 use self::live::Live;
+use self::pool::Pool;
+pub(crate) use self::pool::Ticket;
 pub(crate) use self::questions::{BacklogPage, Dismissal, Question, RetainedPage};
 pub(crate) use self::seat::Seat;
 use crate::MqttOptions;
@@ -39,6 +42,7 @@ pub(crate) struct Hub {
     pub(crate) options: MqttOptions,
     pub(crate) metrics: Metrics,
     pub(crate) mapping: watch::Sender<Arc<Mapping>>,
+    pub(crate) pool: Pool,
     pub(crate) scanner: Scanner,
     pub(crate) tables: Tables,
     pub(crate) queues_made: Made,
@@ -59,6 +63,7 @@ impl Hub {
             options,
             metrics: Metrics::default(),
             mapping: watch::Sender::new(Arc::new(Mapping::read(broker))),
+            pool: Pool::default(),
             scanner: Scanner::default(),
             tables: Tables::default(),
             queues_made: Made::default(),
@@ -71,6 +76,7 @@ impl Hub {
         let mut tasks = JoinSet::new();
         tasks.spawn(hub.clone().follow_catalog(catalog));
         tasks.spawn(feed::keep_feeding(hub.clone()));
+        tasks.spawn(pool::keep_publishing(hub.clone()));
         tasks.spawn(seat::keep_lease(hub.clone()));
         tasks.spawn(keeper::run(hub.clone()));
         (hub, tasks)

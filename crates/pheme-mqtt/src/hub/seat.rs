@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::Context;
+use std::task::{Context, Waker};
 
 use pheme_broker::layer::Outcome;
 use tokio::time::{Instant, sleep};
@@ -19,14 +19,15 @@ use crate::state::{
 pub(crate) struct Seat {
     pub(crate) hub: Arc<Hub>,
     pub(crate) session: Box<str>,
-    pub(crate) subscriptions: BTreeMap<Box<str>, Box<Subscription>>,
+    pub(crate) subscriptions: foldhash::HashMap<Box<str>, Box<Subscription>>,
     pub(crate) holder: Holder,
     signal: Arc<Signal>,
 }
 
 impl Seat {
     pub(crate) fn take(hub: Arc<Hub>, session: String) -> Self {
-        let (mut live, signal) = (hub.live.lock(), Arc::<Signal>::default());
+        let (mut live, signal) =
+            (hub.live.lock(), Arc::new(Signal { was_woken: true.into(), ..Signal::default() }));
         if live.seats_taken() == 0 {
             live.last_roll_call = Instant::now();
             hub.first_seat_taken.notify_one();
@@ -50,7 +51,7 @@ impl Seat {
         live.inboxes[seat as usize] = Some(inbox);
         drop(live);
         hub.metrics.connections.inc();
-        Self { hub, session: session.into(), subscriptions: BTreeMap::new(), holder, signal }
+        Self { hub, session: session.into(), subscriptions: Default::default(), holder, signal }
     }
 
     pub(crate) fn client_id(&self) -> &str {
@@ -104,6 +105,13 @@ impl Seat {
     /// Wakes the task at the next news.
     pub(crate) fn watch(&self, task: &Context<'_>) {
         self.signal.waker.register(task.waker());
+    }
+
+    /// A waker for futures that seldom end, the first time and after it has been woken. Polling those takes locks.
+    pub(crate) fn rare_waker(&self) -> Option<Waker> {
+        let was_woken = &self.signal.was_woken;
+        (was_woken.load(Ordering::Acquire) && was_woken.swap(false, Ordering::AcqRel))
+            .then(|| self.signal.clone().into())
     }
 
     pub(crate) fn has_mail(&self) -> bool {

@@ -114,6 +114,9 @@ impl Shared {
     }
 
     fn cache(&self, cell: Arc<Cell>, end: Offset, bytes: u64) {
+        if let Some(mut state) = Some(cell.state.lock()).filter(|state| state.skips_cache) {
+            return state.evict(end);
+        }
         let mut cache = self.tail_cache.lock();
         cache.runs.push_back((cell, end, bytes));
         cache.bytes += bytes;

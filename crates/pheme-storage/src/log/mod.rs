@@ -86,6 +86,7 @@ struct State {
     is_queued_as_waiting: bool,
     is_queued_as_full: bool,
     is_deleted: bool,
+    skips_cache: bool,
 }
 
 impl State {
@@ -147,6 +148,11 @@ impl Log {
     /// Sets when the log starts a new segment.
     pub fn set_rolling(&self, rolling: Rolling) {
         self.cell.state.lock().rolling = rolling;
+    }
+
+    /// Has items leave memory as soon as a segment holds them, for a log whose newest are no likelier to be read.
+    pub fn skip_cache(&self) {
+        self.cell.state.lock().skips_cache = true;
     }
 
     /// What the caller last noted about this copy of the log, such as how far it is compacted.
