@@ -111,8 +111,13 @@ impl Stage {
     /// Drops what comes after `key`, to make room for what is due sooner.
     pub(super) fn discard_after(&mut self, key: Key) {
         self.runs.retain(|_, run| {
-            while run.as_slice().last().is_some_and(|last| last.entry.key() > key) {
-                self.bytes -= run.next_back().map_or(0, |loaded| loaded.bytes());
+            let count = run.as_slice().partition_point(|loaded| loaded.entry.key() <= key);
+            if count < run.len() {
+                // Into a buffer of its own size, since the budget takes the rest as freed.
+                let mut kept = Vec::with_capacity(count);
+                kept.extend(run.by_ref().take(count));
+                self.bytes -= run.map(|loaded| loaded.bytes()).sum::<usize>();
+                *run = kept.into_iter();
             }
             run.len() > 0
         });

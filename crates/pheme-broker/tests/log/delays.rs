@@ -234,24 +234,26 @@ async fn a_message_held_for_a_year_pins_no_other_and_deleting_the_topic_frees_it
 }
 
 #[tokio::test(start_paused = true)]
-async fn more_than_memory_holds_falls_due_at_once_and_comes_out_in_order() {
+async fn more_than_memory_holds_comes_out_in_order_though_sooner_messages_follow_it() {
     let broker = try_open(StoreSetup {
         options: pheme_storage::StoreOptions { io: pheme_storage::IoMode::Inline, ..Default::default() },
         ..tiny(&TestDisk::new(0))
     });
     let stream = Stream::create(&broker.await.unwrap(), "t", &[]).await;
-    let mut ranks: Vec<i64> = (0..150).collect();
-    fastrand::Rng::with_seed(1).shuffle(&mut ranks);
     let due = stream.now() + 100_000;
-    for rank in ranks {
-        let value = format!("{rank:03}") + &"x".repeat(500_000);
-        stream.post(&value, &[("pheme-deliver-at", &(due + rank / 2).to_string())]).await.unwrap();
+    // The second lot arrives when the first has been read ahead, and displaces some of it.
+    for (ranks, seconds) in [(70..220, 97), (0..70, 4)] {
+        let mut ranks: Vec<i64> = ranks.collect();
+        fastrand::Rng::with_seed(1).shuffle(&mut ranks);
+        for rank in ranks {
+            let value = format!("{rank:03}") + &"x".repeat(500_000);
+            stream.post(&value, &[("pheme-deliver-at", &(due + rank / 2).to_string())]).await.unwrap();
+        }
+        pass_seconds(seconds).await;
     }
 
-    pass_seconds(101).await;
-
     let mut from = Offset(0);
-    while from < Offset(150) {
+    while from < Offset(220) {
         let page = stream
             .broker
             .read(stream.partition, from, pheme_broker::Take { max_messages: 1, max_bytes: 1 })
@@ -260,7 +262,7 @@ async fn more_than_memory_holds_falls_due_at_once_and_comes_out_in_order() {
         assert_eq!(value_of(&page.messages[0])[..3].parse::<i64>().unwrap() / 2, from.0 / 2);
         from = page.next;
     }
-    assert_eq!((stream.bounds().1, stream.held_count().await), (150, 0));
+    assert_eq!((stream.bounds().1, stream.held_count().await), (220, 0));
 }
 
 /// Holds, cancels and moves at random, with the power cut now and then. The model is a map of due times.

@@ -31,6 +31,22 @@ fn check_against_btree_set(pick: impl Fn(&mut fastrand::Rng, i32) -> i32) {
     }
 }
 
+/// A large set searches its chunks in another way.
+#[test]
+fn a_large_set_behaves_as_a_btree_set() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let (mut set, mut model) = (SortedSet::new(), BTreeSet::new());
+    for _ in 0..200_000 {
+        let item = random.i32(0..100_000);
+        if random.u8(0..4) == 0 {
+            assert_eq!(set.remove(&item), model.remove(&item));
+        } else {
+            assert_eq!(set.insert(item), model.insert(item));
+        }
+    }
+    assert!(set.len() > 60_000 && set.iter().eq(model));
+}
+
 #[test]
 fn random_items_behave_as_in_a_btree_set() {
     check_against_btree_set(|random, _| random.i32(0..20_000));
