@@ -38,12 +38,7 @@ async function connect({ urls, version, filters, qos, client_id, login, tls }) {
   return {
     async publish({ topic, payload, qos, retain, properties: userProperties }) {
       const properties = Object.keys(userProperties).length ? { userProperties } : {};
-      await client.publishAsync(topic, payload, { qos, retain, properties }).catch((error) => {
-        // "Packet Identifier not found" may answer a PUBREL that is repeated after a crash, and is then no failure.
-        if (error.code !== 0x92) {
-          throw error;
-        }
-      });
+      await client.publishAsync(topic, payload, { qos, retain, properties });
       await emit({ sent: 1 });
     },
     end: () => client.endAsync(!client.connected),

@@ -112,16 +112,25 @@ impl Pool {
 pub(super) async fn keep_publishing(hub: Arc<Hub>) {
     let mut unsynced = FuturesUnordered::new();
     loop {
-        tokio::select! {
-            biased;
-            Some(()) = unsynced.next() => continue,
-            () = hub.pool.bell.notified() => {}
-        }
+        while_settling(&mut unsynced, hub.pool.bell.notified()).await;
         let open = std::mem::take(&mut *hub.pool.open.lock());
         for (partition, Open { topic, batch, ticket }) in open {
-            let queued = hub.broker.publish(&topic, partition, batch.finish()).await;
+            let publishing = hub.broker.publish(&topic, partition, batch.finish());
+            let queued = while_settling(&mut unsynced, publishing).await;
             ticket.note_queued();
             unsynced.push(async move { ticket.settle(async { queued?.await.map(drop) }.await) });
+        }
+    }
+}
+
+/// Batches that are synced are acknowledged even while another waits for room.
+async fn while_settling<T>(unsynced: &mut FuturesUnordered<impl Future>, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    loop {
+        tokio::select! {
+            biased;
+            Some(_) = unsynced.next() => {}
+            outcome = &mut work => return outcome,
         }
     }
 }

@@ -15,7 +15,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Ask, Dealt, settle};
 use crate::hub::{Hub, Question, Seat};
-use crate::limits::{ASK_GRACE, EXTEND_INTERVAL, FAREWELL_TIMEOUT, RETRY_DELAY, SHARED_LEASE, WRITE_BYTES};
+use crate::limits::{
+    ASK_GRACE, EXTEND_INTERVAL, FAREWELL_TIMEOUT, INBOX_MAX_BYTES, RETRY_DELAY, SHARED_LEASE, WRITE_BYTES,
+};
 use crate::state::{Lease, Subscription};
 
 pub(crate) struct Member {
@@ -50,6 +52,12 @@ struct Tray {
 impl Tray {
     fn wants_more(&self) -> bool {
         self.room > 0 && self.waiting.is_empty()
+    }
+
+    /// Each subscription asks for the connection's whole room, so together they can be dealt far more.
+    fn has_space(&self) -> bool {
+        let bytes: usize = self.waiting.iter().map(|(.., dealt)| dealt.message.bytes()).sum();
+        !self.is_closed && bytes < INBOX_MAX_BYTES
     }
 
     fn has_verdicts(&self) -> bool {
@@ -199,11 +207,12 @@ impl Common {
     async fn accept(&self, filter: &Arc<str>, dealt: Vec<Dealt>) {
         let (leases, now) = (Vec::from_iter(dealt.iter().map(|dealt| dealt.lease)), Instant::now());
         let is_taken = self.change(|tray| {
-            if !tray.is_closed {
+            let has_space = tray.has_space();
+            if has_space {
                 tray.held.extend(&leases);
                 tray.waiting.extend(dealt.into_iter().map(|dealt| (filter.clone(), now, dealt)));
             }
-            !tray.is_closed
+            has_space
         });
         self.waker.wake();
         if !is_taken {

@@ -53,6 +53,57 @@ async fn nobody_connects_without_a_login_once_there_is_an_account() {
     }
 }
 
+enum Operation {
+    Publish(Message),
+    Will(Message),
+    Subscribe(&'static str),
+}
+
+/// Whether it had its effect.
+async fn attempt(node: &Node, hello: Hello, operation: &Operation, admin: &mut Client) -> bool {
+    let hello = if let Operation::Will(will) = operation { hello.will(will.clone()) } else { hello };
+    admin.drain().await;
+    if let Ok(mut client) = node.try_connect(&hello).await {
+        match operation {
+            Operation::Publish(sent) => _ = client.try_publish(sent.clone()).await,
+            Operation::Will(_) => {}
+            Operation::Subscribe(filter) => {
+                client.try_subscribe(filter, 1, &[]).await;
+                admin.publish(message("a", "", 1)).await;
+                return !client.drain().await.is_empty();
+            }
+        }
+    }
+    pass_seconds(2).await;
+    !admin.drain().await.is_empty()
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_operation_works_for_the_right_account_and_for_no_other() {
+    let (node, _, mut admin) = guarded().await;
+    let wrong = account(&node, "sensor-1", mqtt("b")).await;
+    let right = account(&node, "sensor-2", mqtt("a")).await;
+    let operations = [
+        Operation::Subscribe("a"),
+        Operation::Subscribe("$share/workers/a"),
+        Operation::Publish(message("a", "", 0)),
+        Operation::Publish(message("a", "", 1)),
+        Operation::Publish(message("a", "", 2)),
+        Operation::Publish(message("$delayed/1/a", "", 1)),
+        Operation::Publish(message("a", "", 1).retained()),
+        Operation::Will(message("a", "", 1)),
+    ];
+    for version in VERSIONS {
+        for (row, operation) in operations.iter().enumerate() {
+            let nobody = clean(version, "");
+            let hellos = [nobody.clone(), nobody.clone().login(&wrong), nobody.login(&right)];
+            for (hello, may) in hellos.into_iter().zip([false, false, true]) {
+                assert_eq!(attempt(&node, hello, operation, &mut admin).await, may, "row {row} of {version}");
+            }
+        }
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn an_account_publishes_subscribes_and_leaves_wills_only_where_it_may() {
     let (node, mut admin, mut watcher) = guarded().await;

@@ -46,6 +46,44 @@ async fn nothing_is_acknowledged_or_released_before_its_sync() {
     }
 }
 
+/// Lone messages share a batch, and a burst has its own. In real time, as above.
+#[tokio::test]
+async fn lone_messages_and_bursts_keep_their_order_behind_a_slow_disk() {
+    let disk = TestDisk::new(1);
+    let node = Node::open_with(StoreSetup::in_memory(&disk), disk, Node::options(), Default::default())
+        .await
+        .unwrap();
+    node.publish("first", "").await;
+    let mut clients = Vec::new();
+    for _ in 0..40 {
+        clients.push(node.visitor().await);
+    }
+
+    let held = node.disk.hold_syncs();
+    for numbers in [1..2, 2..3, 3..9, 9..10] {
+        for (index, client) in clients.iter_mut().enumerate() {
+            for number in numbers.clone() {
+                client.send(message(&index.to_string(), &number.to_string().repeat(3000), 1)).await;
+            }
+        }
+        tokio::task::yield_now().await;
+    }
+    drop(held);
+
+    for client in &mut clients {
+        for packet_id in 1..10 {
+            assert_eq!(client.acked(PUBACK, packet_id).await, Some(0));
+        }
+    }
+    let records = node.records("mqtt").await;
+    for index in 0..clients.len() {
+        let name = index.to_string();
+        let own = records.iter().filter(|record| record.key.as_deref() == Some(name.as_bytes()));
+        let digits: Vec<u8> = own.map(|record| record.value.as_ref().unwrap()[0]).collect();
+        assert_eq!(digits, b"123456789");
+    }
+}
+
 /// A name under `routed/` that goes to this partition.
 pub(crate) fn name_on(topic: &pheme_broker::Topic, index: usize) -> String {
     let is_there = |name: &String| {

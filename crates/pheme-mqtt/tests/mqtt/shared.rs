@@ -81,6 +81,30 @@ async fn a_slow_member_keeps_only_its_window_and_that_goes_to_another_as_soon_as
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stalled_member_of_many_groups_holds_no_more_than_any_subscriber() {
+    let node = Node::start().await;
+    let groups: Vec<_> = (0..24).map(|number| format!("$share/{number}/jobs")).collect();
+    let mut slow = node.connect(&clean(5, "").with(Property::Number(id::RECEIVE_MAX, 1))).await;
+    for group in &groups {
+        slow.subscribe(group, 1).await;
+    }
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    node.publish("jobs", &"x".repeat(1 << 20)).await;
+    tokio::time::sleep(Duration::from_millis(200)).await;
+
+    let mut quick = node.visitor().await;
+    for group in &groups {
+        quick.subscribe(group, 1).await;
+    }
+    // Over before the stalled member would give up what it cannot send.
+    quick.quiet = Duration::from_millis(300);
+    let at_once = quick.drain().await.len();
+    assert!((15..24).contains(&at_once), "{at_once}");
+    drop(slow);
+    assert_eq!(at_once + quick.drain().await.len(), 24);
+}
+
+#[tokio::test(start_paused = true)]
 async fn messages_wait_for_absent_members_through_restarts_and_the_group_goes_with_the_last() {
     for version in VERSIONS {
         let (mut node, hello) = (Node::start().await, lasting(version, "worker"));
