@@ -65,7 +65,15 @@ impl Writer {
         let producer = Producer::new(&config, &topic.name)?;
         // librdkafka asks for a producer id when metadata arrives while a broker is connected, or else
         // after half a second. The first call waits for that connection and the second brings metadata.
-        producer.client().fetch_watermarks(&topic.name, 0, PATIENCE).context("cannot reach the topic")?;
+        let started = Instant::now();
+        // This call gives up at once if the node that it asks has yet to hear who leads.
+        while let Err(error) = producer.client().fetch_watermarks(&topic.name, 0, PATIENCE) {
+            if started.elapsed() > PATIENCE {
+                return Err(error).context("cannot reach the topic");
+            }
+            interrupt::check()?;
+            std::thread::sleep(POLL_INTERVAL);
+        }
         producer.client().fetch_metadata(Some(&topic.name), PATIENCE)?;
         let (record, counts) = (vec![0; records.record_bytes], vec![0; topic.partitions as usize]);
         Ok(Self {
