@@ -63,7 +63,7 @@ async fn lone_messages_and_bursts_keep_their_order_behind_a_slow_disk() {
     for numbers in [1..2, 2..3, 3..9, 9..10] {
         for (index, client) in clients.iter_mut().enumerate() {
             for number in numbers.clone() {
-                client.send(message(&index.to_string(), &number.to_string().repeat(3000), 1)).await;
+                client.send(message(&index.to_string(), number.to_string().repeat(3000), 1)).await;
             }
         }
         tokio::task::yield_now().await;
